@@ -1,0 +1,26 @@
+//! Child processes that end with all their descendants.
+//!
+//! - Stopping a [`ProcessTree`] reaches descendants that left its process group or lost their
+//!   parent.
+//! - No process is signalled on the strength of a pid alone.
+//! - With a [`Guard`], the trees end even if this process is killed.
+//!
+//! All of Towline's platform code is here. Nothing here knows about ACP.
+
+mod exit;
+mod interrupt;
+#[cfg(any(windows, test))]
+mod pathext;
+mod tree;
+
+#[cfg(unix)]
+#[path = "unix/mod.rs"]
+mod sys;
+#[cfg(windows)]
+#[path = "windows/mod.rs"]
+mod sys;
+
+pub use exit::Exit;
+pub use interrupt::{Interrupt, Interrupts};
+pub use sys::{Guard, command, duplicate_stdout, same_variable, widen_pipe};
+pub use tree::{Pipes, ProcessTree, SpawnError};

@@ -1,0 +1,114 @@
+//! The process that a tree starts with.
+//!
+//! It is not reaped until the tree is dropped, so neither its pid nor the id of its process
+//! group can be given to a stranger while we may still signal them.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::sweep::Sweep;
+use super::{Identity, MARKER, guard, table};
+use crate::Exit;
+use crate::tree::BlockingPipes;
+
+#[derive(Debug)]
+pub(crate) struct Tree {
+    child: Child,
+    identity: Identity,
+    tag: String,
+    swept: AtomicBool,
+}
+
+impl Tree {
+    pub(crate) fn spawn(command: &mut Command) -> io::Result<(Self, BlockingPipes)> {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        let tag = format!("{}{}/", guard::process_tag(), SERIAL.fetch_add(1, Ordering::Relaxed));
+        command.env(MARKER, std::env::var(MARKER).unwrap_or_default() + &tag);
+        leave_the_terminal(command);
+        // An inherited SIG_IGN for SIGCHLD would make the kernel reap the child for us.
+        drop(signal(SignalKind::child())?);
+
+        let mut registry = guard::registry();
+        let mut child = command.spawn()?;
+        let pid = child.id();
+        let identity = table::entry(pid).map_or(Identity { pid, started: 0 }, |row| row.identity);
+        registry.enter(identity);
+        let pipes = BlockingPipes::take(&mut child);
+        Ok((Self { child, identity, tag, swept: AtomicBool::new(false) }, pipes))
+    }
+
+    pub(crate) fn pid(&self) -> u32 {
+        self.identity.pid
+    }
+
+    pub(crate) fn exit(&self) -> Option<Exit> {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        match waitid(WaitId::Pid(Pid::from_child(&self.child)), options) {
+            Ok(status) => status.map(|status| Exit {
+                code: status.exit_status(),
+                signal: status.terminating_signal(),
+            }),
+            // Some other part of the program reaped it.
+            Err(_) => Some(Exit::default()),
+        }
+    }
+
+    pub(crate) async fn exited(&self) -> Exit {
+        let mut child_ended = signal(SignalKind::child()).ok();
+        loop {
+            if let Some(exit) = self.exit() {
+                return exit;
+            }
+            match &mut child_ended {
+                Some(signal) => drop(signal.recv().await),
+                None => tokio::time::sleep(Duration::from_millis(25)).await,
+            }
+            guard::registry().reap_orphans();
+        }
+    }
+
+    pub(crate) async fn stop(&self, grace: Duration) {
+        let mut sweep = self.sweep(grace);
+        while !self.known_empty()
+            && let Some(pause) = sweep.step()
+        {
+            tokio::time::sleep(pause).await;
+        }
+        self.swept.store(true, Ordering::Relaxed);
+    }
+
+    fn sweep(&self, grace: Duration) -> Sweep {
+        Sweep::new(vec![self.identity], &self.tag, grace)
+    }
+
+    /// Saves reading the whole process table in the usual case.
+    fn known_empty(&self) -> bool {
+        self.swept.load(Ordering::Relaxed)
+            || self.exit().is_some() && guard::registry().has_no_orphans()
+    }
+}
+
+impl Drop for Tree {
+    fn drop(&mut self) {
+        if !self.known_empty() {
+            self.sweep(Duration::ZERO).run_blocking();
+        }
+        let mut registry = guard::registry();
+        let _ = self.child.try_wait();
+        registry.leave(self.identity);
+    }
+}
+
+/// In a session of its own the child gets no Ctrl-C, and a prompt on `/dev/tty` fails at once
+/// instead of stopping it for good.
+#[expect(unsafe_code, reason = "`Command::setsid` is not stable")]
+fn leave_the_terminal(command: &mut Command) {
+    // SAFETY: the closure makes one system call and allocates nothing.
+    unsafe { command.pre_exec(|| rustix::process::setsid().map(drop).map_err(Into::into)) };
+}
