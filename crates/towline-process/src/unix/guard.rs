@@ -85,7 +85,8 @@ fn keep_watch(mut list: PipeReader, tag: &str) {
     let mut leaders: Vec<Identity> = Vec::new();
     let (mut pid, mut started) = ([0; 4], [0; 8]);
     while list.read_exact(&mut pid).and_then(|()| list.read_exact(&mut started)).is_ok() {
-        let leader = Identity { pid: u32::from_ne_bytes(pid), started: u64::from_ne_bytes(started) };
+        let leader =
+            Identity { pid: u32::from_ne_bytes(pid), started: u64::from_ne_bytes(started) };
         match leaders.iter().position(|known| *known == leader) {
             Some(index) => drop(leaders.swap_remove(index)),
             None => leaders.push(leader),
@@ -127,7 +128,9 @@ impl Registry {
     /// The first mention of a leader lists it, and the second strikes it off.
     fn tell_warden(&mut self, leader: Identity) {
         if let Some((_, list)) = &mut self.warden {
-            let _ = list.write_all(&[&leader.pid.to_ne_bytes()[..], &leader.started.to_ne_bytes()].concat());
+            let _ = list.write_all(
+                &[&leader.pid.to_ne_bytes()[..], &leader.started.to_ne_bytes()].concat(),
+            );
         }
     }
 

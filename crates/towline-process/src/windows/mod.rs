@@ -52,7 +52,8 @@ impl Tree {
         let job = new_job()?;
         let mut child = command.creation_flags(CREATE_NEW_PROCESS_GROUP).spawn()?;
         // SAFETY: both handles are open for the length of the call.
-        let joined = unsafe { AssignProcessToJobObject(job.as_raw_handle(), child.as_raw_handle()) };
+        let joined =
+            unsafe { AssignProcessToJobObject(job.as_raw_handle(), child.as_raw_handle()) };
         check(joined != 0).inspect_err(|_| drop(child.kill()))?;
         let pipes = BlockingPipes::take(&mut child);
         Ok((Self { child: Mutex::new(child), job }, pipes))

@@ -1,0 +1,283 @@
+//! What the client knows of its sessions, and how an update changes it. No I/O.
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::mailbox::Mailbox;
+use super::{Blocker, Error, Outcome, Settings};
+use crate::json::Json;
+use crate::permission::Verdict;
+use crate::wire::Frame;
+use crate::{Cost, Mode, Permissions, Question, ToolCall, ToolCalls, Update, Usage, chunk_text};
+
+/// Reading pauses while a turn's consumer is this far behind.
+const CONSUMER_LAG: usize = 256 << 10;
+/// If reading may not pause, the turn fails at this.
+pub(super) const MOST_UNREAD: usize = 128 << 20;
+const MOST_EARLY: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Sessions {
+    open: BTreeMap<Arc<str>, Arc<SessionState>>,
+    /// Sessions that were asked for, and whose ids the agent has yet to say.
+    unnamed: Vec<Arc<SessionState>>,
+    /// Updates that may be theirs.
+    early: VecDeque<Frame>,
+}
+
+impl Sessions {
+    pub(super) fn expect(&mut self, session: &Arc<SessionState>) {
+        self.unnamed.push(Arc::clone(session));
+    }
+
+    pub(super) fn name(&mut self, session: &Arc<SessionState>, id: &str) {
+        let id = Arc::clone(session.id.get_or_init(|| id.into()));
+        self.unnamed.retain(|other| !Arc::ptr_eq(other, session));
+        self.open.insert(id, Arc::clone(session));
+        for frame in std::mem::take(&mut self.early) {
+            self.deliver(&frame, Instant::now());
+        }
+    }
+
+    pub(super) fn forget(&mut self, session: &Arc<SessionState>) {
+        self.unnamed.retain(|other| !Arc::ptr_eq(other, session));
+        self.open.retain(|_, other| !Arc::ptr_eq(other, session));
+    }
+
+    /// The session that a request is about. An id that is missing or wrong is forgiven only
+    /// where there is no other session that it could mean.
+    pub(super) fn asking(&self, params: Json<'_>) -> Option<Arc<SessionState>> {
+        let named = params.get("sessionId").str().and_then(|id| self.open.get(&*id));
+        let mut all = self.open.values().chain(&self.unnamed);
+        named.or(all.next().filter(|_| all.next().is_none())).cloned()
+    }
+
+    /// Applies a `session/update`. Returns the turn if its consumer should be waited for.
+    pub(super) fn deliver(&mut self, frame: &Frame, arrived: Instant) -> Option<Arc<TurnState>> {
+        let (mut id, mut update) = (None, None);
+        for (key, value) in frame.params().members() {
+            match key {
+                "sessionId" => id = value.str(),
+                "update" => update = Some(value),
+                _ => {}
+            }
+            // Stepping past the update would mean reading all of it.
+            if id.is_some() && update.is_some() {
+                break;
+            }
+        }
+        let session = match id {
+            Some(id) => self.open.get(&*id),
+            None => self.open.values().next().filter(|_| self.open.len() == 1),
+        };
+        if let Some(session) = session {
+            return session.apply(update?, frame.bytes().len(), arrived);
+        }
+        let held: usize = self.early.iter().map(|frame| frame.bytes().len()).sum();
+        if !self.unnamed.is_empty() && self.early.len() < MOST_EARLY && held < 16 * CONSUMER_LAG {
+            self.early.push_back(frame.clone());
+        }
+        None
+    }
+}
+
+pub(super) struct SessionState {
+    pub(super) id: OnceLock<Arc<str>>,
+    pub(super) cwd: PathBuf,
+    pub(super) inner: Mutex<SessionInner>,
+    pub(super) idle_update: Notify,
+}
+
+pub(super) struct SessionInner {
+    pub(super) settings: Settings,
+    /// The agent's mode, if the user chose it.
+    pub(super) chosen_mode: Option<String>,
+    pub(super) tools: ToolCalls<CallNote>,
+    pub(super) turn: Option<Arc<TurnState>>,
+    pub(super) idle: Mailbox,
+    idle_limit: usize,
+    pub(super) last_heard: Instant,
+}
+
+#[derive(Default)]
+pub(super) struct CallNote {
+    /// Approved, or already reported as not.
+    pub(super) accounted_for: bool,
+}
+
+impl SessionState {
+    pub(super) fn new(cwd: PathBuf, chosen_mode: Option<String>, idle_limit: usize) -> Self {
+        let inner = SessionInner {
+            settings: Settings::default(),
+            chosen_mode,
+            tools: ToolCalls::default(),
+            turn: None,
+            idle: Mailbox::default(),
+            idle_limit,
+            last_heard: Instant::now(),
+        };
+        Self { id: OnceLock::new(), cwd, inner: Mutex::new(inner), idle_update: Notify::new() }
+    }
+
+    pub(super) fn id(&self) -> Arc<str> {
+        self.id.get().cloned().unwrap_or_default()
+    }
+
+    fn apply(&self, update: Json<'_>, size: usize, arrived: Instant) -> Option<Arc<TurnState>> {
+        let inner = &mut *self.inner.lock();
+        inner.last_heard = arrived;
+        let kind = update.get("sessionUpdate");
+        let mut call = None;
+        if kind.is("tool_call") || kind.is("tool_call_update") {
+            call = Some(inner.tools.apply(update));
+        } else if !kind.is("agent_message_chunk") {
+            inner.settings.apply_update(update);
+        }
+        let typed = |call: Option<(&ToolCall, _)>| match call {
+            Some((call, _)) => (Update::ToolCall(Box::new(call.clone())), size.max(call.size())),
+            None => (Update::read(update), size),
+        };
+
+        let Some(turn) = &inner.turn else {
+            if inner.idle_limit > 0 {
+                let (update, size) = typed(call);
+                inner.idle.push(update, size);
+                while inner.idle.bytes() > inner.idle_limit && inner.idle.pop().is_some() {}
+                self.idle_update.notify_waiters();
+            }
+            return None;
+        };
+        let mut progress = turn.progress.lock();
+        progress.outcome.acted = true;
+        match &mut call {
+            Some((call, note)) => progress.note_call(call, note, &turn.permissions),
+            None => progress.note_update(kind, update),
+        }
+        if !progress.streaming {
+            return None;
+        }
+        let (update, size) = typed(call);
+        turn.post(&mut progress, update, size).then(|| Arc::clone(turn))
+    }
+}
+
+/// One turn, as seen by its engine, its consumer and the reading task.
+pub(super) struct TurnState {
+    pub(super) permissions: Permissions,
+    pub(super) progress: Mutex<Progress>,
+    /// There is an update to take, or the turn has ended.
+    pub(super) changed: Notify,
+    pub(super) drained: Notify,
+    pub(super) cancel: CancellationToken,
+    /// A child of `cancel`, also cancelled when the turn ends. Closes open questions.
+    pub(super) over: CancellationToken,
+}
+
+#[derive(Default)]
+pub(super) struct Progress {
+    pub(super) outcome: Outcome,
+    pub(super) keeps_text: bool,
+    pub(super) streaming: bool,
+    pub(super) mailbox: Mailbox,
+    pub(super) overrun: bool,
+    pub(super) has_text: bool,
+    pub(super) open_calls: HashSet<Arc<str>>,
+    /// Files of approved edits, which some agents go on to write through the client.
+    pub(super) approved_paths: HashSet<PathBuf>,
+    pub(super) questions_open: usize,
+    pub(super) blocker: Option<Blocker>,
+    pub(super) replied: bool,
+    /// Text or a tool update came after the reply.
+    pub(super) late: bool,
+    pub(super) end: Option<Result<(), Error>>,
+}
+
+impl TurnState {
+    pub(super) fn new(permissions: Permissions, keeps_text: bool, streaming: bool) -> Self {
+        let cancel = CancellationToken::new();
+        let outcome = Outcome { empty: true, ..Outcome::default() };
+        Self {
+            permissions,
+            progress: Mutex::new(Progress {
+                outcome,
+                keeps_text,
+                streaming,
+                ..Progress::default()
+            }),
+            changed: Notify::new(),
+            drained: Notify::new(),
+            over: cancel.child_token(),
+            cancel,
+        }
+    }
+
+    /// Returns whether the consumer is too far behind.
+    pub(super) fn post(&self, progress: &mut Progress, update: Update, size: usize) -> bool {
+        if progress.mailbox.bytes() > MOST_UNREAD {
+            (progress.overrun, progress.streaming) = (true, false);
+            self.cancel.cancel();
+            return false;
+        }
+        if progress.mailbox.bytes() == 0 {
+            self.changed.notify_one();
+        }
+        progress.mailbox.push(update, size);
+        progress.mailbox.bytes() > CONSUMER_LAG
+    }
+
+    pub(super) async fn room(&self) {
+        while self.progress.lock().mailbox.bytes() > 0 {
+            self.drained.notified().await;
+        }
+    }
+}
+
+impl Progress {
+    fn note_update(&mut self, kind: Json<'_>, update: Json<'_>) {
+        if kind.is("agent_message_chunk") {
+            let text = chunk_text(update);
+            if self.keeps_text {
+                text.push_to(&mut self.outcome.text);
+            }
+            if !text.is("") {
+                (self.has_text, self.outcome.empty) = (true, false);
+                self.late |= self.replied;
+            }
+        } else if kind.is("agent_thought_chunk") || kind.is("plan") {
+            self.outcome.empty = false;
+        } else if kind.is("usage_update") {
+            self.outcome.usage = Usage::find(update).or(self.outcome.usage);
+            self.outcome.cost = Cost::find(update).or(self.outcome.cost.take());
+        }
+    }
+
+    fn note_call(&mut self, call: &ToolCall, note: &mut CallNote, permissions: &Permissions) {
+        self.outcome.empty = false;
+        self.late |= self.replied;
+        if call.is_finished() {
+            self.open_calls.remove(&call.id);
+        } else {
+            self.open_calls.insert(Arc::clone(&call.id));
+        }
+        if permissions.mode() != Mode::DenyAll
+            || note.accounted_for
+            || call.raw_status.as_deref() != Some("completed")
+        {
+            return;
+        }
+        let question = Question::new(Arc::default(), call.clone(), Json::default());
+        let has_diff = call.raw_content.json().items().any(|item| item.get("type").is("diff"));
+        if (matches!(question.kind(), "edit" | "delete" | "move") || has_diff)
+            && permissions.verdict(&question) != Verdict::Approve
+        {
+            note.accounted_for = true;
+            self.outcome.unapproved_edits.push(call.label().to_owned());
+        }
+    }
+}

@@ -1,0 +1,141 @@
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Question, Verdict};
+
+/// Exceptions to a [`Mode`](super::Mode). Denials come first, then approvals, then escalations,
+/// then the default action.
+///
+/// A rule is `*`, or equals (ignoring case) a call's kind, its title, the first word of its
+/// title, or the tool name in its input.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rules {
+    auto_deny: Vec<String>,
+    auto_approve: Vec<String>,
+    escalate: Vec<String>,
+    default_action: Option<Action>,
+}
+
+/// What to do with a call that matches no rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    /// Approve it.
+    Approve,
+    /// Refuse it.
+    Deny,
+    /// Ask a person.
+    Escalate,
+}
+
+/// What is wrong with rules given as JSON.
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidRules {
+    /// The whole is not an object.
+    #[error("permission policy must be a JSON object")]
+    NotAnObject,
+    /// This key holds no list.
+    #[error("permission policy {0} must be an array of strings")]
+    NotAList(&'static str),
+    /// This list holds something that is no rule.
+    #[error("permission policy {0} must contain only non-empty strings")]
+    NotARule(&'static str),
+    /// `defaultAction` is unknown.
+    #[error("permission policy defaultAction must be one of approve, deny, escalate")]
+    UnknownAction,
+    /// This key looks like a misspelling of the other, which would silently drop its rules.
+    #[error("permission policy has the unknown key {0:?}; did you mean {1}?")]
+    Misspelt(String, &'static str),
+}
+
+const KEYS: [&str; 4] = ["autoApprove", "autoDeny", "escalate", "defaultAction"];
+
+impl Rules {
+    /// Refuses what matches `rule`.
+    pub fn deny(mut self, rule: impl Into<String>) -> Self {
+        self.auto_deny.push(rule.into());
+        self
+    }
+
+    /// Approves what matches `rule`.
+    pub fn approve(mut self, rule: impl Into<String>) -> Self {
+        self.auto_approve.push(rule.into());
+        self
+    }
+
+    /// Asks a person about what matches `rule`.
+    pub fn escalate(mut self, rule: impl Into<String>) -> Self {
+        self.escalate.push(rule.into());
+        self
+    }
+
+    /// Decides what matches no rule, in place of the mode.
+    pub fn otherwise(self, action: Action) -> Self {
+        Self { default_action: Some(action), ..self }
+    }
+
+    /// Reads `{autoApprove, autoDeny, escalate, defaultAction}`, each optional.
+    pub fn from_json(policy: &Value) -> Result<Self, InvalidRules> {
+        for key in policy.as_object().ok_or(InvalidRules::NotAnObject)?.keys() {
+            let letters = key.replace(['_', '-', ' '], "").to_lowercase();
+            let meant = KEYS.into_iter().find(|known| {
+                let known = known.to_lowercase();
+                known == letters || known.strip_prefix("auto") == Some(&letters)
+            });
+            if let Some(meant) = meant.filter(|meant| meant != key) {
+                return Err(InvalidRules::Misspelt(key.clone(), meant));
+            }
+        }
+        let list = |key: &'static str| match &policy[key] {
+            Value::Null => Ok(Vec::new()),
+            Value::Array(rules) => rules
+                .iter()
+                .map(|rule| rule.as_str().map(str::trim).filter(|rule| !rule.is_empty()))
+                .map(|rule| rule.map(str::to_owned).ok_or(InvalidRules::NotARule(key)))
+                .collect(),
+            _ => Err(InvalidRules::NotAList(key)),
+        };
+        Ok(Self {
+            auto_approve: list("autoApprove")?,
+            auto_deny: list("autoDeny")?,
+            escalate: list("escalate")?,
+            default_action: Option::deserialize(&policy["defaultAction"])
+                .map_err(|_| InvalidRules::UnknownAction)?,
+        })
+    }
+
+    pub(super) fn verdict(&self, question: &Question) -> Option<Verdict> {
+        if *self == Self::default() {
+            return None;
+        }
+        let call = &question.call;
+        let declared = question.declared_name();
+        let names = [Some("*"), Some(question.kind()), call.title.as_deref(), declared.as_deref()];
+        let names: Vec<String> = names.into_iter().flatten().map(fold).collect();
+        let first_word = call.first_word().map(fold);
+        let matching = |rules: &[String], by_first_word: bool| {
+            let first_word = first_word.as_ref().filter(|_| by_first_word);
+            let matches = |rule: String| names.contains(&rule) || first_word == Some(&rule);
+            rules.iter().find(|rule| matches(fold(rule))).cloned()
+        };
+        if matching(&self.auto_deny, true).is_some() {
+            return Some(Verdict::Refuse);
+        }
+        if matching(&self.auto_approve, !question.compound).is_some() {
+            return Some(Verdict::Approve);
+        }
+        if let Some(rule) = matching(&self.escalate, true) {
+            return Some(Verdict::Escalate(Some(rule)));
+        }
+        Some(match self.default_action? {
+            Action::Approve => Verdict::Approve,
+            Action::Deny => Verdict::Refuse,
+            Action::Escalate => Verdict::Escalate(None),
+        })
+    }
+}
+
+fn fold(name: &str) -> String {
+    name.trim().to_lowercase()
+}
