@@ -44,9 +44,9 @@ pub use agent::Agent;
 #[cfg(feature = "spawn")]
 pub use client::Stderr;
 pub use client::{
-    AgentInfo, Blocker, Builder, Client, ConfigOption, Disconnect, Ending, Error, Listener, Offer, Open,
-    Outcome, Prompt, Selector, Session, SessionOptions, Settings, Starting, SystemPrompt, Turn,
-    TurnError, TurnOptions, credential_variable,
+    AgentInfo, Blocker, Builder, Client, ConfigOption, Disconnect, Ending, Error, Listener, Offer,
+    Open, Outcome, Prompt, Selector, Session, SessionOptions, Settings, Starting, SystemPrompt,
+    Turn, TurnError, TurnOptions, credential_variable,
 };
 pub use permission::{
     Action, Answer, Choice, InvalidRules, Mode, Permissions, Question, Rules, Tally,

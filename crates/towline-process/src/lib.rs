@@ -22,5 +22,8 @@ mod sys;
 
 pub use exit::Exit;
 pub use interrupt::{Interrupt, Interrupts};
-pub use sys::{Guard, command, duplicate_stdout, same_variable, widen_pipe};
+pub use sys::{
+    Guard, command, create_private_folder, discard_typed_input, duplicate_stdout, same_variable,
+    widen_pipe,
+};
 pub use tree::{Pipes, ProcessTree, SpawnError};

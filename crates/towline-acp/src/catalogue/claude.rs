@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value, json};
 
 use super::{Family, project};
-use crate::client::{Shared, SystemPrompt};
+use crate::client::Shared;
 use crate::{Mode, SessionOptions};
 
 /// Asking for these beats allow rules, a hook's verdict and the `auto` mode.
@@ -33,13 +33,9 @@ pub(crate) fn session_meta(client: &Shared, session: &SessionOptions) -> Option<
     if !options.is_empty() {
         meta.insert("claudeCode".into(), json!({"options": options}));
     }
-    match &session.system_prompt {
-        Some(SystemPrompt::Replace(text)) => meta.insert("systemPrompt".into(), json!(text)),
-        Some(SystemPrompt::Append(text)) => {
-            meta.insert("systemPrompt".into(), json!({"append": text}))
-        }
-        None => None,
-    };
+    if let Some(change) = &session.system_prompt {
+        meta.insert("systemPrompt".into(), json!(change));
+    }
     (!meta.is_empty()).then_some(meta.into())
 }
 

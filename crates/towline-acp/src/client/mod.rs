@@ -31,8 +31,8 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use auth::credential_variable;
-pub use builder::{Builder, Listener};
 pub(crate) use builder::Config;
+pub use builder::{Builder, Listener};
 pub use error::{Blocker, Disconnect, Ending, Error, TurnError};
 pub use handshake::{AgentInfo, Starting};
 #[cfg(feature = "spawn")]

@@ -57,12 +57,14 @@ impl SessionOptions {
 }
 
 /// A change to an agent's system prompt.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum SystemPrompt {
-    /// Use this instead.
-    Replace(String),
     /// Add this to the end.
     Append(String),
+    /// Use this instead.
+    #[serde(untagged)]
+    Replace(String),
 }
 
 /// Which session to open. Those that name one take the agent's id for it.

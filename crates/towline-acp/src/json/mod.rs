@@ -35,6 +35,13 @@ impl<'a> Json<'a> {
         Self { rest: canonical.get(offset..).unwrap_or_default() }
     }
 
+    /// Where the value starts, if it is part of `text`.
+    pub(crate) fn offset_in(self, text: &str) -> Option<usize> {
+        let same_end =
+            self.rest.as_bytes().as_ptr_range().end == text.as_bytes().as_ptr_range().end;
+        text.len().checked_sub(self.rest.len()).filter(|_| same_end && self.exists())
+    }
+
     fn first(self) -> Option<u8> {
         self.rest.as_bytes().first().copied()
     }

@@ -121,6 +121,20 @@ impl Frame {
         self.member(self.at.error).present().map(RpcError::read)
     }
 
+    /// The text with some of its values swapped for other JSON. Absent values stay absent.
+    pub fn replacing(&self, changes: &mut [(Json<'_>, String)]) -> String {
+        let text = self.as_str();
+        changes.sort_by_key(|(value, _)| value.offset_in(text));
+        let (mut result, mut copied) = (String::new(), 0);
+        for (value, replacement) in changes {
+            if let Some(start) = value.offset_in(text).filter(|start| *start >= copied) {
+                result.extend([&text[copied..start], replacement]);
+                copied = start + value.raw().len();
+            }
+        }
+        result + &text[copied..]
+    }
+
     #[inline]
     fn member(&self, offset: usize) -> Json<'_> {
         if offset == 0 { Json::default() } else { Json::at(self.as_str(), offset) }

@@ -117,7 +117,8 @@ impl Inbox {
         let shared = &self.peer.0;
         let tap = shared.tap.lock().clone();
         if let Some(tap) = &tap {
-            tap.ready().await;
+            // What a dead peer left is little, and its end should not wait for a slow tap.
+            self.writer_gone.run_until_cancelled(tap.ready()).await;
         }
         if shared.outbox.backlog() > MOST_UNSENT {
             return Err(Closed::NotReading);

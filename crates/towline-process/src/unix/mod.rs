@@ -58,6 +58,17 @@ pub fn same_variable(a: &OsStr, b: &OsStr) -> bool {
     a == b
 }
 
+/// Makes a folder and any missing above it, for this user alone whatever the umask.
+pub fn create_private_folder(path: &std::path::Path) -> io::Result<()> {
+    std::os::unix::fs::DirBuilderExt::mode(std::fs::DirBuilder::new().recursive(true), 0o700)
+        .create(path)
+}
+
+/// Throws away what was typed at the terminal and has not been read.
+pub fn discard_typed_input() {
+    let _ = rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush);
+}
+
 /// A handle on this process's stdout that has no line buffering.
 pub fn duplicate_stdout() -> io::Result<File> {
     io::stdout().as_fd().try_clone_to_owned().map(File::from)

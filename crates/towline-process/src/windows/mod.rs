@@ -113,6 +113,19 @@ pub fn same_variable(a: &OsStr, b: &OsStr) -> bool {
     a.eq_ignore_ascii_case(b)
 }
 
+/// Makes a folder and any missing above it. In a user's profile it inherits being private.
+pub fn create_private_folder(path: &std::path::Path) -> io::Result<()> {
+    std::fs::create_dir_all(path)
+}
+
+/// Throws away what was typed at the terminal and has not been read.
+pub fn discard_typed_input() {
+    // SAFETY: the call checks the handle, and fails if it is no console's.
+    unsafe {
+        windows_sys::Win32::System::Console::FlushConsoleInputBuffer(io::stdin().as_raw_handle())
+    };
+}
+
 /// A handle on this process's stdout that has no line buffering.
 pub fn duplicate_stdout() -> io::Result<File> {
     io::stdout().as_handle().try_clone_to_owned().map(File::from)

@@ -1,0 +1,137 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use towline_acp::catalogue::AgentCommand;
+use towline_acp::schema::McpServer;
+use towline_acp::{Client, Error, Permissions, RpcError, SessionOptions, Stderr, SystemPrompt};
+
+use crate::{Failure, Observer};
+
+const CANCEL_GRACE: Duration = Duration::from_millis(2500);
+
+/// How to start an agent. It holds secrets, and is never stored.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct AgentSetup {
+    /// What to start.
+    pub agent: AgentCommand,
+    /// Where.
+    pub cwd: PathBuf,
+    /// For the agent to use.
+    pub mcp_servers: Vec<McpServer>,
+    /// Secrets by auth method.
+    pub credentials: IndexMap<String, String>,
+    /// Fail if the agent lists auth methods and none has a secret.
+    pub require_credentials: bool,
+    /// Serve `fs/*`.
+    pub files: bool,
+    /// Serve `terminal/*`.
+    pub terminals: bool,
+    /// Let the agent load its settings from the checkout.
+    pub trust_project: bool,
+    /// Variables to keep from the agent.
+    pub blocked_env: Vec<String>,
+    /// The time for each step.
+    pub timeout: Option<Duration>,
+    /// What the caller chose about the session.
+    pub tuning: Tuning,
+}
+
+/// Choices that are made when a session is opened. Stored as acpx's `session_options`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tuning {
+    /// The model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// Tools that need not ask.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allowed_tools: Option<Vec<String>>,
+    /// The most model calls in a turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_turns: Option<u64>,
+    /// A change to the system prompt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub system_prompt: Option<SystemPrompt>,
+}
+
+impl AgentSetup {
+    pub(crate) fn session_options(&self, own_mode: bool) -> SessionOptions {
+        let mut options = SessionOptions::new(&self.cwd);
+        let Tuning { model, allowed_tools, max_turns, system_prompt } = self.tuning.clone();
+        (options.model, options.allowed_tools) = (model, allowed_tools);
+        (options.max_turns, options.system_prompt) = (max_turns, system_prompt);
+        options.mcp_servers = self.mcp_servers.clone();
+        options.own_mode = own_mode;
+        // The observer has seen them all.
+        options.idle_updates_kept = 0;
+        options
+    }
+
+    pub(crate) async fn launch(
+        &self,
+        permissions: Permissions,
+        own_mode: bool,
+        observer: &Arc<dyn Observer>,
+    ) -> Result<Client, Failure> {
+        let frame_limit = byte_limit("ACPX_MAX_ACP_MESSAGE_BYTES", "zero is unlimited")?;
+        let output_limit =
+            byte_limit("ACPX_TERMINAL_MAX_OUTPUT_BYTES", "zero disables the host ceiling")?;
+        let (listener, watcher) = (Arc::clone(observer), Arc::clone(observer));
+        let mut builder = Client::builder()
+            .name("acpx", env!("CARGO_PKG_VERSION"))
+            .session(self.session_options(own_mode))
+            .permissions(permissions)
+            .trust_project(self.trust_project)
+            .files(self.files)
+            .terminals(self.terminals)
+            .terminal_output_limit(output_limit.filter(|&bytes| bytes > 0))
+            .require_credentials(self.require_credentials)
+            .step_timeout(self.timeout)
+            .cancel_grace(CANCEL_GRACE)
+            .tap(Arc::clone(observer) as _)
+            .on_notice(move |notice| listener.notice(notice))
+            .stderr(Stderr::Watch(Arc::new(move |bytes| watcher.agent_stderr(bytes))));
+        if let Some(bytes) = frame_limit {
+            builder = builder.frame_limit(if bytes == 0 { usize::MAX } else { bytes });
+        }
+        for (method, secret) in &self.credentials {
+            builder = builder.credential(method, secret);
+        }
+        for name in &self.blocked_env {
+            builder = builder.block_env(name);
+        }
+        Ok(builder.launch(self.agent.clone()).await?)
+    }
+}
+
+/// As [`Failure::from`], and says how to log in where the agent wants that.
+pub(crate) fn explain(client: &Client, error: Error) -> Failure {
+    let failure = Failure::from(error);
+    if failure.agent_error.as_ref().is_none_or(|error| error.code != RpcError::AUTH_REQUIRED) {
+        return failure;
+    }
+    let methods = client.agent().json().get("authMethods").items().filter_map(|method| {
+        let id = method.get("id").string()?;
+        let about = method.get("description").string().or(method.get("name").string());
+        let variable = towline_acp::credential_variable(&id);
+        Some(format!("{id} ({}; its credential goes in {variable})", about.as_ref().unwrap_or(&id)))
+    });
+    let advice = "if the agent needs a login, use its own command line to log in";
+    match methods.collect::<Vec<_>>().join(", ").as_str() {
+        "" if failure.detail.is_none() => failure,
+        "" => failure.with_context(advice),
+        methods => failure.with_context(format_args!("{advice}, or one of its methods: {methods}")),
+    }
+}
+
+fn byte_limit(variable: &str, about_zero: &str) -> Result<Option<usize>, Failure> {
+    let value = std::env::var(variable).unwrap_or_default();
+    let parsed = Some(value.trim()).filter(|value| !value.is_empty()).map(str::parse).transpose();
+    parsed.map_err(|_| {
+        Failure::runtime(format_args!(
+            "{variable} must be a non-negative safe integer; {about_zero}"
+        ))
+    })
+}

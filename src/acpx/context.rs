@@ -1,0 +1,216 @@
+//! The command line and the config files, resolved once into what commands use.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use path_clean::PathClean;
+use towline_acp::catalogue::{AgentCommand, Known};
+use towline_acp::schema::McpServer;
+use towline_acp::{Mode, Rules, SystemPrompt};
+use towline_session::config::{Config, Format, Trust, read_mcp_config};
+use towline_session::{AgentSetup, Failure, Home, Tuning, text_file};
+
+use super::args::{Args, Options, values};
+use super::ask;
+use super::report::Reporter;
+use crate::demo;
+
+pub(super) struct Context {
+    pub(super) args: Args,
+    pub(super) reporter: Reporter,
+    pub(super) home: Home,
+    pub(super) cwd: PathBuf,
+    pub(super) config: Config,
+    pub(super) mode: Mode,
+    pub(super) rules: Rules,
+    pub(super) timeout: Option<Duration>,
+    pub(super) tuning: Tuning,
+    mcp_servers: Vec<McpServer>,
+}
+
+/// `compare` repeats some global options as its own.
+fn settings(args: &Args) -> Options {
+    if args.path == ["compare"] {
+        args.global.followed_by(&args.local)
+    } else {
+        args.global.clone()
+    }
+}
+
+fn is_built_in(name: &str) -> bool {
+    name == demo::NAME || Known::named(name).is_some()
+}
+
+pub(super) fn load_config(args: &Args) -> Result<(Home, PathBuf, Config), Failure> {
+    let home = Home::find().map_err(Failure::runtime)?;
+    let cwd =
+        std::path::absolute(settings(args).get("--cwd").filter(|d| !d.is_empty()).unwrap_or("."));
+    let cwd = cwd
+        .map_err(|e| Failure::runtime(format!("Cannot find the current directory: {e}")))?
+        .clean();
+    let config = Config::load(&home, &cwd, is_built_in)?;
+    Ok((home, cwd, config))
+}
+
+impl Context {
+    pub(super) fn resolve(args: Args, reporter: &mut Reporter) -> Result<Self, Failure> {
+        let (home, cwd, mut config) = load_config(&args)?;
+        reporter.adopt(&args, config.format);
+        if reporter.strict
+            && Reporter::chosen_format(&args).unwrap_or(config.format) != Format::Json
+        {
+            return Err(Failure::usage("--json-strict requires --format json"));
+        }
+        if reporter.strict && args.global.has("--verbose") {
+            return Err(Failure::usage("--json-strict cannot be combined with --verbose"));
+        }
+        if !config.withheld.is_empty() && args.path.first() != Some(&"config") {
+            obtain_trust(&home, &config, reporter)?;
+            config = Config::load(&home, &cwd, is_built_in)?;
+            reporter.adopt(&args, config.format);
+        }
+        let options = settings(&args);
+        let mcp_servers = match options.get("--mcp-config") {
+            Some(path) => read_mcp_config(&cwd.join(path).clean())?,
+            None => config.mcp_servers.clone(),
+        };
+        Ok(Self {
+            reporter: *reporter,
+            mode: mode(&options)?.unwrap_or(config.permissions),
+            rules: rules(&options, &cwd)?,
+            timeout: options.read("--timeout", values::timeout).or(config.timeout),
+            tuning: tuning(&options)?,
+            mcp_servers,
+            args,
+            home,
+            cwd,
+            config,
+        })
+    }
+
+    pub(super) fn fails_without_person(&self) -> bool {
+        let flag =
+            self.args.global.read("--non-interactive-permissions", values::fails_without_person);
+        flag.unwrap_or(self.config.fail_without_person)
+    }
+
+    /// The agent of this command.
+    pub(super) fn agent(&self) -> Result<AgentCommand, Failure> {
+        let Some(line) = self.args.global.get("--agent") else {
+            return self
+                .agent_named(self.args.agent.as_ref().unwrap_or(&self.config.default_agent));
+        };
+        let bare = self
+            .args
+            .words
+            .first()
+            .filter(|_| self.args.path.is_empty() && self.args.before_dashes.is_none());
+        if bare.is_some_and(|word| is_built_in(word) || self.config.agents.contains_key(word)) {
+            return Err(Failure::usage("Do not combine positional agent with --agent override"));
+        }
+        values::filled("Agent command", line)
+            .map(|line| AgentCommand::line(&line))
+            .map_err(Failure::usage)
+    }
+
+    pub(super) fn agent_named(&self, name: &str) -> Result<AgentCommand, Failure> {
+        let key = name.trim().to_lowercase();
+        let canonical = Known::named(&key).map_or(&*key, |known| known.name);
+        match self.config.agents.get(&key).or(self.config.agents.get(canonical)) {
+            Some(configured) => Ok(configured.clone()),
+            None if key == demo::NAME => demo::command().map_err(Failure::runtime),
+            None => Ok(name.into()),
+        }
+    }
+
+    pub(super) fn setup(&self, agent: AgentCommand) -> AgentSetup {
+        let flags = &self.args.global;
+        let require_credentials = flags.read("--auth-policy", values::requires_credentials);
+        AgentSetup {
+            agent,
+            cwd: self.cwd.clone(),
+            mcp_servers: self.mcp_servers.clone(),
+            credentials: self.config.credentials.clone(),
+            require_credentials: require_credentials.unwrap_or(self.config.require_credentials),
+            files: !flags.has("--no-fs"),
+            terminals: !flags.has("--no-terminal"),
+            trust_project: Trust::new(&self.home).covers_agent_settings(&self.cwd),
+            blocked_env: self.config.blocked_env.clone(),
+            timeout: self.timeout,
+            tuning: self.tuning.clone(),
+        }
+    }
+}
+
+fn obtain_trust(home: &Home, config: &Config, reporter: &Reporter) -> Result<(), Failure> {
+    let risk = format!(
+        "{} sets {}, which can run programs, carry credentials or loosen permissions.",
+        config.project.path.display(),
+        config.withheld.join(", ")
+    );
+    let question = format!("[acpx] notice: {risk} Trust this file until it changes? (y/N) ");
+    if !reporter.strict && ask::has_terminal() && ask::confirm_now(&question) {
+        Trust::new(home).grant_config(&config.project)?;
+        return Ok(());
+    }
+    Err(Failure::runtime(format_args!(
+        "{risk} It is not trusted. Read it, then run `acpx config trust` in that directory, \
+         answer yes on a terminal, or set ACPX_TRUST_PROJECT=1."
+    ))
+    .with_detail("PROJECT_NOT_TRUSTED"))
+}
+
+fn mode(options: &Options) -> Result<Option<Mode>, Failure> {
+    let flags = [
+        ("--approve-all", Mode::ApproveAll),
+        ("--approve-reads", Mode::ApproveReads),
+        ("--deny-all", Mode::DenyAll),
+    ];
+    let mut given = flags.into_iter().filter(|(flag, _)| options.has(flag)).map(|(_, mode)| mode);
+    match (given.next(), given.next()) {
+        (mode, None) => Ok(mode),
+        _ => Err(Failure::usage(
+            "Use only one permission mode: --approve-all, --approve-reads, or --deny-all",
+        )),
+    }
+}
+
+fn rules(options: &Options, cwd: &Path) -> Result<Rules, Failure> {
+    let given = match (options.get("--permission-policy"), options.get("--policy")) {
+        (Some(long), Some(short)) if long != short => {
+            return Err(Failure::usage(
+                "Use only one permission policy flag: --permission-policy or --policy",
+            ));
+        }
+        (long, short) => long.or(short).map(str::trim),
+    };
+    let Some(given) = given else { return Ok(Rules::default()) };
+    let (source, text) = if given.starts_with('{') {
+        ("--permission-policy".to_owned(), Ok(given.to_owned()))
+    } else {
+        let path = cwd.join(given).clean();
+        (path.display().to_string(), text_file::read_settings(&path))
+    };
+    let invalid = |problem: &dyn std::error::Error| {
+        Failure::usage(format_args!("Invalid permission policy: {source}: {problem}"))
+    };
+    let json = serde_json::from_str(&text.map_err(|e| invalid(&e))?).map_err(|e| invalid(&e))?;
+    Rules::from_json(&json).map_err(|e| invalid(&e))
+}
+
+fn tuning(options: &Options) -> Result<Tuning, Failure> {
+    let replaced =
+        options.read("--system-prompt", values::system_prompt).map(SystemPrompt::Replace);
+    let appended =
+        options.read("--append-system-prompt", values::appended_prompt).map(SystemPrompt::Append);
+    if replaced.is_some() && appended.is_some() {
+        return Err(Failure::usage("Use only one of --system-prompt or --append-system-prompt"));
+    }
+    let model = options.get("--model").map(|model| values::filled("Model", model));
+    Ok(Tuning {
+        model: model.transpose().map_err(Failure::usage)?,
+        allowed_tools: options.read("--allowed-tools", values::tools),
+        max_turns: options.read("--max-turns", values::max_turns),
+        system_prompt: replaced.or(appended),
+    })
+}

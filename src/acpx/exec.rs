@@ -1,0 +1,61 @@
+use tokio_util::sync::CancellationToken;
+use towline_acp::catalogue::AgentCommand;
+use towline_acp::{Permissions, Prompt};
+use towline_session::{Code, Exec, Failure, TurnPlan};
+
+use super::args::values;
+use super::ask::{self, Person};
+use super::context::Context;
+use super::prompt_input;
+use super::view::{Stage, View};
+use crate::runtime;
+
+pub(super) fn run(context: &Context) -> Result<u8, Failure> {
+    check_allowed(context, "exec")?;
+    let agent = context.agent()?;
+    let prompt =
+        prompt_input::read(context, context.args.local.get("--file"), &context.args.words)?;
+    let work = async {
+        let mut stage = Stage::open()?;
+        let view = View::new(context, &stage);
+        let permissions = ask::permissions(context, Person::at_terminal(context, &stage.stdout));
+        let cancel = CancellationToken::new();
+        let running = plan(context, agent, prompt, permissions).run(view.clone(), &cancel);
+        let ran = stage.run(&cancel, running).await.flatten();
+        view.conclude(stage, ran).await
+    };
+    runtime::run_guarded(work).map_err(Failure::runtime)?
+}
+
+pub(super) fn check_allowed(context: &Context, command: &str) -> Result<(), Failure> {
+    let message = format!("{command} subcommand is disabled by configuration (disableExec: true)");
+    if context.config.disable_exec {
+        Err(Failure::new(Code::ExecDisabled, message))
+    } else {
+        Ok(())
+    }
+}
+
+pub(super) fn plan(
+    context: &Context,
+    agent: AgentCommand,
+    prompt: Prompt,
+    permissions: Permissions,
+) -> Exec {
+    context.reporter.debug(&format!("starting agent: {}", agent.identity));
+    let (global, local) = (&context.args.global, &context.args.local);
+    Exec {
+        setup: context.setup(agent),
+        options: local
+            .all("--config-option")
+            .filter_map(|o| values::config_option(o).ok())
+            .collect(),
+        plan: TurnPlan {
+            prompt,
+            permissions,
+            timeout: context.timeout,
+            silence_limit: global.read("--silence-timeout", values::timeout),
+            retries: global.read("--prompt-retries", values::retries).unwrap_or(0),
+        },
+    }
+}

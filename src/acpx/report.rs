@@ -1,0 +1,155 @@
+//! How failures and notices are shown, and the exit code of each.
+
+use serde_json::{Value, json};
+use towline_session::config::Format;
+use towline_session::{Code, Failure};
+
+use super::args::{Args, values};
+use super::context;
+use crate::console;
+use crate::print::hints;
+
+pub(super) const INTERRUPTED: u8 = 130;
+
+#[derive(Clone, Copy)]
+pub(super) struct Reporter {
+    pub(super) format: Format,
+    /// Nothing may go to stderr.
+    pub(super) strict: bool,
+    pub(super) verbose: bool,
+}
+
+/// The exit code and the JSON-RPC code.
+fn codes(code: Code) -> (u8, i64) {
+    match code {
+        Code::Runtime | Code::ExecDisabled => (1, -32603),
+        Code::Usage => (2, -32602),
+        Code::Timeout => (3, -32070),
+        Code::NoSession => (4, -32002),
+        Code::PermissionDenied => (5, -32071),
+        Code::PermissionPromptUnavailable => (5, -32072),
+    }
+}
+
+pub(super) fn exit_code(code: Code) -> u8 {
+    codes(code).0
+}
+
+pub(super) fn cannot_print(error: impl std::fmt::Display) -> Failure {
+    Failure::runtime(format_args!("Cannot write to stdout: {error}"))
+}
+
+impl Reporter {
+    pub(super) fn new(args: &Args) -> Self {
+        let strict = args.global.has("--json-strict");
+        let format = Self::chosen_format(args).filter(|_| !strict);
+        let otherwise = if strict { Format::Json } else { Format::Text };
+        Self {
+            format: format.unwrap_or(otherwise),
+            strict,
+            verbose: args.global.has("--verbose") && !strict,
+        }
+    }
+
+    pub(super) fn chosen_format(args: &Args) -> Option<Format> {
+        let json = args.local.has("--json").then_some(Format::Json);
+        json.or(args.global.followed_by(&args.local).read("--format", values::format))
+    }
+
+    /// Uses the configured format, unless the command line chose one.
+    pub(super) fn adopt(&mut self, args: &Args, configured: Format) {
+        if !self.strict && Self::chosen_format(args).is_none() {
+            self.format = configured;
+        }
+    }
+
+    /// Says something that acpx would not.
+    pub(super) fn notice(&self, text: &str) {
+        self.stderr(&format!("[acpx] notice: {}", one_line(text)));
+    }
+
+    pub(super) fn debug(&self, text: &str) {
+        if self.verbose {
+            self.stderr(&format!("[acpx] {text}"));
+        }
+    }
+
+    pub(super) fn agent_stderr(&self, bytes: &[u8]) {
+        if self.verbose {
+            console::eprint(&String::from_utf8_lossy(bytes));
+        }
+    }
+
+    pub(super) fn stderr(&self, line: &str) {
+        if !self.strict {
+            console::eprint(&format!("{line}\n"));
+        }
+    }
+
+    /// Reports a mistake in the command line.
+    pub(super) fn misuse(&mut self, args: &Args, mistake: &str) -> u8 {
+        if let Ok((_, _, config)) = context::load_config(args) {
+            self.adopt(args, config.format);
+        }
+        if self.format == Format::Json {
+            self.stderr(mistake);
+        }
+        self.fail(&Failure::usage(mistake))
+    }
+
+    pub(super) fn fail(&self, failure: &Failure) -> u8 {
+        match self.format {
+            Format::Text => {
+                self.stderr(&failure.message);
+                hints::for_failure(failure).iter().for_each(|hint| self.stderr(hint));
+            }
+            Format::Quiet => {
+                let detail = failure.detail.as_ref().map(|d| format!(" {d}")).unwrap_or_default();
+                let code = json!(failure.code);
+                let (code, message) =
+                    (code.as_str().unwrap_or_default(), one_line(&failure.message));
+                self.stderr(&format!("[acpx] error: {code}{detail} {message}"));
+            }
+            Format::Json => {
+                if console::print(&format!("{}\n", as_json(failure))).is_err() {
+                    self.stderr(&failure.message);
+                }
+            }
+        }
+        self.conclude(failure)
+    }
+
+    /// For a failure whose message has been shown.
+    pub(super) fn conclude(&self, failure: &Failure) -> u8 {
+        if let Some(context) = &failure.context {
+            self.notice(context);
+        }
+        exit_code(failure.code)
+    }
+}
+
+fn one_line(text: &str) -> String {
+    text.replace("\r\n", " ").replace(['\r', '\n'], " ")
+}
+
+fn as_json(failure: &Failure) -> Value {
+    let mut data = json!({
+        "acpxCode": failure.code,
+        "detailCode": failure.detail,
+        "origin": failure.origin,
+        "retryable": failure.retryable,
+        "sessionId": "unknown",
+    });
+    let agent = failure.agent_error.as_ref();
+    if let Some(fields) = data.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+        match agent.and_then(|error| error.data.as_deref()) {
+            Some(Value::Object(theirs)) => fields.extend(theirs.clone()),
+            Some(other) => drop(fields.insert("details".into(), other.clone())),
+            None => {}
+        }
+    }
+    let (code, message) =
+        agent.map_or((codes(failure.code).1, &failure.message), |e| (e.code, &e.message));
+    json!({"jsonrpc": "2.0", "id": null, "error": {"code": code, "message": message, "data": data}})
+}

@@ -1,0 +1,22 @@
+//! The one place where the programs start their runtime.
+
+use std::io;
+
+use towline_process::Guard;
+
+/// Runs `work` on this thread.
+pub(crate) fn run<T>(work: impl Future<Output = T>) -> io::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(work);
+    // A thread may be blocked on a terminal that nobody will answer.
+    runtime.shutdown_background();
+    Ok(result)
+}
+
+/// As [`run`], and no agent that it starts outlives this process, however that ends.
+#[expect(unsafe_code, reason = "the guard forks")]
+pub(crate) fn run_guarded<T>(work: impl Future<Output = T>) -> io::Result<T> {
+    // SAFETY: the programs start no thread before their runtime, and have only one.
+    let _guard = unsafe { Guard::install() }?;
+    run(work)
+}
