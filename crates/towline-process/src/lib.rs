@@ -22,6 +22,8 @@ mod sys;
 
 pub use exit::Exit;
 pub use interrupt::{Interrupt, Interrupts};
+#[cfg(unix)]
+pub use sys::{Birth, Liveness, Remains, local, make_independent, retire};
 pub use sys::{
     Guard, command, create_private_folder, discard_typed_input, duplicate_stdout, same_variable,
     widen_pipe,

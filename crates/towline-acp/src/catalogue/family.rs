@@ -76,13 +76,23 @@ impl Family {
     }
 
     /// The modes in which it asks before it changes anything. The first is the one to choose.
-    pub(crate) fn asking_modes(self) -> &'static [&'static str] {
+    pub fn asking_modes(self) -> &'static [&'static str] {
         match self {
             Self::Claude => &["default", "plan", "dontAsk"],
             Self::Codex => &["read-only"],
             Self::Gemini => &["default", "plan"],
             _ => &[],
         }
+    }
+
+    /// Whether a mode that the user chooses takes effect only once the session is opened anew.
+    pub fn fixes_asking_at_open(self) -> bool {
+        self == Self::Claude
+    }
+
+    /// Whether it can load settings from the checkout when it starts.
+    pub fn has_project_settings(self) -> bool {
+        !super::project::names(self).is_empty()
     }
 
     /// The variable by which a user chooses the mode that it starts in.

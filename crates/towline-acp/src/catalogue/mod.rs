@@ -92,6 +92,16 @@ impl Known {
         AGENTS.iter().find(|agent| agent.name == name)
     }
 
+    /// The agent that `identity` names, at whatever release of its npm package.
+    pub fn at_any_version(identity: &str) -> Option<&'static Self> {
+        fn unversioned(line: &str) -> impl Iterator<Item = &str> {
+            let words = line.split(' ').filter(|word| *word != "-y");
+            words.map(|word| word.rfind('@').filter(|at| *at > 0).map_or(word, |at| &word[..at]))
+        }
+        let mut from_npm = AGENTS.iter().filter(|known| known.identity.starts_with("npx "));
+        from_npm.find(|known| unversioned(known.identity).eq(unversioned(identity)))
+    }
+
     /// The program and arguments to start.
     pub fn argv(&self) -> Vec<String> {
         self.newer.unwrap_or(self.identity).split(' ').map(str::to_owned).collect()

@@ -182,6 +182,37 @@ impl<'a> Json<'a> {
         T::deserialize(&mut serde_json::Deserializer::from_str(text))
     }
 
+    /// Writes the value as `JSON.stringify` does with an indent of two, as if `depth` levels in.
+    pub fn write_indented(self, mut depth: usize, out: &mut Vec<u8>) {
+        // Deeper than this, the indentation would outgrow the text.
+        const DEEPEST: usize = 64;
+        let new_line = |out: &mut Vec<u8>, depth: usize| {
+            out.push(b'\n');
+            out.resize(out.len() + 2 * depth.min(DEEPEST), b' ');
+        };
+        let (bytes, mut at) = (self.raw().as_bytes(), 0);
+        while let Some(&byte) = bytes.get(at) {
+            let start = at;
+            match (byte, bytes.get(at + 1)) {
+                (b'"', _) => at = string_end(bytes, at + 1),
+                (b'{', Some(b'}')) | (b'[', Some(b']')) => at += 1,
+                (b'{' | b'[', _) => depth += 1,
+                (b'}' | b']', _) => {
+                    depth -= 1;
+                    new_line(out, depth);
+                }
+                _ => {}
+            }
+            out.extend_from_slice(&bytes[start..=at]);
+            match bytes[at] {
+                b'{' | b'[' | b',' => new_line(out, depth),
+                b':' => out.push(b' '),
+                _ => {}
+            }
+            at += 1;
+        }
+    }
+
     /// A copy that does not borrow.
     pub fn to_buf(self) -> JsonBuf {
         JsonBuf(self.raw().into())
@@ -249,6 +280,11 @@ impl JsonBuf {
         serde_json::to_string(value).ok().and_then(|text| Self::parse(&text)).unwrap_or_default()
     }
 
+    /// Whether there is no value here.
+    pub fn is_absent(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// The value, to be read.
     pub fn json(&self) -> Json<'_> {
         Json { rest: &self.0 }
@@ -269,5 +305,12 @@ impl fmt::Debug for JsonBuf {
 impl Serialize for JsonBuf {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.json().serialize(serializer)
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for JsonBuf {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let raw = Box::<serde_json::value::RawValue>::deserialize(deserializer)?;
+        Self::parse(raw.get()).ok_or_else(|| serde::de::Error::custom("invalid JSON"))
     }
 }

@@ -47,6 +47,9 @@ proptest! {
     fn agrees_with_serde_json_on_every_value(value in any_value()) {
         let json = JsonBuf::parse(&format!("{value:#}")).unwrap();
         prop_assert_eq!(json.as_str(), value.to_string());
+        let mut indented = Vec::new();
+ json.json().write_indented(0, &mut indented);
+ prop_assert_eq!(String::from_utf8(indented).unwrap(), format!("{value:#}"));
         prop_assert_eq!(read_back(json.json()), value);
     }
 

@@ -92,7 +92,7 @@ fn keep_watch(mut list: PipeReader, tag: &str) {
             None => leaders.push(leader),
         }
     }
-    Sweep::new(leaders, tag, GRACE).run_blocking();
+    Sweep::new(leaders, tag, GRACE).of_any_age().run_blocking();
 }
 
 /// How the tags of all this process's trees begin.
@@ -115,6 +115,10 @@ pub(super) fn registry() -> MutexGuard<'static, Registry> {
 }
 
 impl Registry {
+    pub(super) fn leaders(&self) -> &[Identity] {
+        &self.leaders
+    }
+
     pub(super) fn enter(&mut self, leader: Identity) {
         self.leaders.push(leader);
         self.tell_warden(leader);

@@ -105,6 +105,28 @@ impl Drop for Tree {
     }
 }
 
+/// Makes `command` start a process that outlives ours, and the tree that ours is in. It holds
+/// none of our descriptors, so nobody who waits for those to close waits for it.
+#[expect(
+    unsafe_code,
+    reason = "the standard library cannot close descriptors that it did not open"
+)]
+pub fn make_independent(command: &mut Command) {
+    leave_the_terminal(command.env(MARKER, super::INDEPENDENT).current_dir("/"));
+    let listed = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    let open: Vec<i32> =
+        listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    // SAFETY: the closure only makes system calls, which are harmless on a closed descriptor.
+    unsafe {
+        command.pre_exec(move || {
+            for &descriptor in open.iter().filter(|&&descriptor| descriptor > 2) {
+                libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC);
+            }
+            Ok(())
+        })
+    };
+}
+
 /// In a session of its own the child gets no Ctrl-C, and a prompt on `/dev/tty` fails at once
 /// instead of stopping it for good.
 #[expect(unsafe_code, reason = "`Command::setsid` is not stable")]

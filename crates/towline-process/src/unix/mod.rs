@@ -1,9 +1,11 @@
 mod guard;
 mod leader;
+pub mod local;
 #[cfg(target_os = "linux")]
 mod procfs;
 #[cfg(any(not(target_os = "linux"), test))]
 mod ps;
+mod stored;
 mod sweep;
 
 use std::ffi::OsStr;
@@ -22,11 +24,16 @@ use crate::Interrupt;
 
 pub use guard::Guard;
 pub(crate) use leader::Tree;
+pub use leader::make_independent;
 pub(crate) use signal_hook::low_level::signal_name;
 pub(crate) use std::os::fd::OwnedFd as Handle;
+pub use stored::{Birth, Liveness, Remains, retire};
 
 /// Holds the tags of the trees that a process is in, outermost first, each ended by `/`.
 const MARKER: &str = "TOWLINE_TREE";
+
+/// The [`MARKER`] of a process that has left the trees it was started in, since it owns itself.
+const INDEPENDENT: &str = "free/";
 
 /// A pid with the start time that tells it from any other process given that pid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

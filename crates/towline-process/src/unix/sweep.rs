@@ -2,14 +2,14 @@
 //!
 //! A process belongs if it is in a leader's group, carries the tree's tag in its environment, or
 //! descends from one that does. Each way alone can be escaped: by `setsid`, by `env -i`, by
-//! outliving a parent.
+//! outliving a parent. An independent process, and all below it, is spared.
 
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use super::{Entry, Identity, table};
+use super::{Entry, INDEPENDENT, Identity, table};
 
 /// A process stuck in the kernel survives SIGKILL; waiting longer will not help.
 const PATIENCE_AFTER_KILL: Duration = Duration::from_secs(5);
@@ -18,6 +18,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(25);
 pub(super) struct Sweep {
     leaders: Vec<Identity>,
     tag: String,
+    /// Nothing older can belong, which saves reading its environment.
+    since: u64,
     /// Also take every descendant of this process.
     ancestor: Option<u32>,
     asked: HashSet<Identity>,
@@ -28,6 +30,7 @@ pub(super) struct Sweep {
 impl Sweep {
     pub(super) fn new(leaders: Vec<Identity>, tag: &str, grace: Duration) -> Self {
         Self {
+            since: leaders.iter().map(|leader| leader.started).min().unwrap_or(0),
             leaders,
             tag: tag.to_owned(),
             ancestor: None,
@@ -38,7 +41,11 @@ impl Sweep {
     }
 
     pub(super) fn with_descendants_of(self, ancestor: Option<u32>) -> Self {
-        Self { ancestor, ..self }
+        Self { ancestor, ..self.of_any_age() }
+    }
+
+    pub(super) fn of_any_age(self) -> Self {
+        Self { since: 0, ..self }
     }
 
     /// Signals whatever is left, and says how long to wait before the next step.
@@ -72,19 +79,18 @@ impl Sweep {
             rows.iter().any(|row| row.identity.pid == leader.pid && row.identity != *leader)
         };
         let groups: Vec<u32> = self.leaders.iter().filter(|l| !reused(l)).map(|l| l.pid).collect();
-        let oldest = self.leaders.iter().map(|leader| leader.started).min().unwrap_or(0);
-        let tagged = |row: &Entry| {
-            row.identity.started >= oldest
-                && table::marker(row.identity.pid).is_some_and(|tags| tags.contains(&self.tag))
-        };
-
         let mut children: HashMap<u32, Vec<&Entry>> = HashMap::new();
         let mut found = Vec::new();
-        for row in rows.iter().filter(|row| !row.ended) {
-            if groups.contains(&row.group)
+        for row in rows.iter().filter(|row| !row.ended && row.identity.started >= self.since) {
+            let tags = table::marker(row.identity.pid).unwrap_or_default();
+            let tagged = tags.contains(&self.tag);
+            if tags.starts_with(INDEPENDENT) && !tagged {
+                continue;
+            }
+            if tagged
+                || groups.contains(&row.group)
                 || self.asked.contains(&row.identity)
                 || self.ancestor == Some(row.parent)
-                || tagged(row)
             {
                 found.push(row.identity);
             } else {
