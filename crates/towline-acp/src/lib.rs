@@ -24,7 +24,7 @@
 //!
 //! # Write an agent
 //!
-//! Implement the three required methods of [`Agent`], then call [`agent::serve_stdio`], or
+//! Implement [`Agent::prompt`], the one required method, then call [`agent::serve_stdio`], or
 //! [`Builder::embed`] to run it inside the client's process.
 //!
 //! # Features

@@ -7,12 +7,6 @@
 //! struct Hello;
 //!
 //! impl Agent for Hello {
-//!     async fn initialize(&self, _: InitializeRequest) -> Result<InitializeResponse> {
-//!         Ok(InitializeResponse::new(ProtocolVersion::V1))
-//!     }
-//!     async fn new_session(&self, _: NewSessionRequest) -> Result<NewSessionResponse> {
-//!         Ok(NewSessionResponse::new("only"))
-//!     }
 //!     async fn prompt(&self, _: PromptRequest, session: Session) -> Result<PromptResponse> {
 //!         session.text("Hello!").await?;
 //!         Ok(PromptResponse::new(StopReason::EndTurn))
@@ -40,27 +34,32 @@ use crate::schema::{
     CloseSessionResponse, ContentBlock, ForkSessionRequest, ForkSessionResponse, InitializeRequest,
     InitializeResponse, ListSessionsRequest, ListSessionsResponse, LoadSessionRequest,
     LoadSessionResponse, NewSessionRequest, NewSessionResponse, PromptRequest, PromptResponse,
-    ResumeSessionRequest, ResumeSessionResponse, SessionId, SetSessionConfigOptionRequest,
-    SetSessionConfigOptionResponse, SetSessionModeRequest, SetSessionModeResponse,
+    ProtocolVersion, ResumeSessionRequest, ResumeSessionResponse, SessionId,
+    SetSessionConfigOptionRequest, SetSessionConfigOptionResponse, SetSessionModeRequest,
+    SetSessionModeResponse,
 };
 
 /// What a handler returns. The error is what the client is told.
 pub type Result<T, E = RpcError> = std::result::Result<T, E>;
 
-/// An ACP agent. Only the first three methods are required; the others answer "method not
-/// found" or do nothing. Advertise those that you add in `initialize`.
+/// An ACP agent. Only [`prompt`](Self::prompt) is required. Optional methods answer "method not
+/// found" or do nothing; advertise those that you add in [`initialize`](Self::initialize).
 pub trait Agent: Send + Sync + 'static {
-    /// Says who the agent is and what it can do.
+    /// Says who the agent is and what it can do. By default, nothing optional.
     fn initialize(
         &self,
-        request: InitializeRequest,
-    ) -> impl Future<Output = Result<InitializeResponse>> + Send;
+        _request: InitializeRequest,
+    ) -> impl Future<Output = Result<InitializeResponse>> + Send {
+        async { Ok(InitializeResponse::new(ProtocolVersion::V1)) }
+    }
 
-    /// Starts a conversation.
+    /// Starts a conversation. By default, one with a fresh id and no settings.
     fn new_session(
         &self,
-        request: NewSessionRequest,
-    ) -> impl Future<Output = Result<NewSessionResponse>> + Send;
+        _request: NewSessionRequest,
+    ) -> impl Future<Output = Result<NewSessionResponse>> + Send {
+        async { Ok(NewSessionResponse::new(uuid::Uuid::new_v4().to_string())) }
+    }
 
     /// Runs a turn. If the client cancels it, the answer is `cancelled` whatever this returns.
     fn prompt(

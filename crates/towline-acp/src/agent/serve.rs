@@ -1,4 +1,5 @@
 use std::collections::HashMap;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -109,7 +110,8 @@ impl<A: Agent> Server<A> {
     }
 
     fn session(&self, id: SessionId, cancel: CancellationToken) -> Session {
-        Session { id, peer: self.peer.clone(), client: Arc::clone(&self.client), cancel }
+        let (peer, client) = (self.peer.clone(), Arc::clone(&self.client));
+        Session { id, peer, client, cancel, heard_cancel: Arc::default() }
     }
 
     fn enter_turn(self: &Arc<Self>, id: SessionId) -> Running<A> {
@@ -129,7 +131,9 @@ impl<A: Agent> Server<A> {
     async fn prompt(&self, request: &Frame, running: Running<A>) -> Result<PromptResponse> {
         let session = &running.1;
         let result = self.agent.prompt(params(request)?, session.clone()).await;
-        if !session.is_cancelled() || self.gone.is_cancelled() {
+        // A prompt piped in with the end of the input right behind it may still run to its end.
+        let by_client = session.cancel.is_cancelled() && !self.gone.is_cancelled();
+        if !by_client && !session.heard_cancel.load(Ordering::Relaxed) {
             return result;
         }
         let mut response = result.unwrap_or(PromptResponse::new(StopReason::Cancelled));

@@ -1,4 +1,5 @@
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use serde::Serialize;
@@ -24,6 +25,8 @@ pub struct Session {
     pub(super) peer: Peer,
     pub(super) client: Arc<OnceLock<ClientCapabilities>>,
     pub(super) cancel: CancellationToken,
+    /// The handler has been told of the cancellation, so may have left its work undone.
+    pub(super) heard_cancel: Arc<AtomicBool>,
 }
 
 #[derive(Serialize)]
@@ -59,12 +62,17 @@ impl Session {
 
     /// Whether the client has cancelled this turn, or gone.
     pub fn is_cancelled(&self) -> bool {
-        self.cancel.is_cancelled()
+        let cancelled = self.cancel.is_cancelled();
+        if cancelled {
+            self.heard_cancel.store(true, Ordering::Relaxed);
+        }
+        cancelled
     }
 
     /// Waits until [`is_cancelled`](Self::is_cancelled).
     pub async fn cancelled(&self) {
         self.cancel.cancelled().await;
+        self.heard_cancel.store(true, Ordering::Relaxed);
     }
 
     /// Sends the next piece of the reply.
@@ -123,8 +131,10 @@ impl Session {
     ) -> Result<Option<PermissionOptionId>> {
         let request = RequestPermissionRequest::new(self.id.clone(), call.into(), options);
         let asking = self.request("session/request_permission", request);
-        let Some(result) = self.cancel.run_until_cancelled(asking).await.transpose()? else {
-            return Ok(None);
+        let result = tokio::select! {
+            biased;
+            () = self.cancelled() => return Ok(None),
+            result = asking => result?,
         };
         let outcome = result.json().get("outcome");
         let chosen = outcome.get("optionId").string();

@@ -65,6 +65,8 @@ pub(super) fn promoted_variables(config: &super::Config) -> Vec<(String, std::ff
 pub(super) fn variables_to_add(client: &Shared) -> Vec<(String, String)> {
     let Some((method, Some(secret))) = credentialed(client) else { return Vec::new() };
     let names = [token(&method), credential_variable(&method), method];
-    let usable = |name: &String| !name.is_empty() && !name.contains(['=', '\0']) && !is_set(name);
+    let inherited = |name: &String| is_set(name) && !client.config.blocks(name.as_ref());
+    let usable =
+        |name: &String| !name.is_empty() && !name.contains(['=', '\0']) && !inherited(name);
     names.into_iter().filter(usable).map(|name| (name, secret.clone())).collect()
 }

@@ -30,8 +30,12 @@ pub(super) async fn run(shared: &Arc<Shared>, inbox: &mut Inbox) -> Closed {
 
 async fn wait_for_consumer(shared: &Shared, turn: &TurnState) {
     let mut open_calls = shared.open_calls.subscribe();
+    // Its consumer may be reading another turn first, which a pause would hold up for good.
+    let is_next_in_line = |turns: &usize| *turns > 1 && !turn.progress.lock().being_read;
+    let mut open_turns = shared.open_turns.subscribe();
     tokio::select! {
         biased;
+        _ = open_turns.wait_for(is_next_in_line) => {}
         _ = open_calls.wait_for(|count| *count > 0) => {}
         () = shared.stopping.cancelled() => {}
         () = turn.cancel.cancelled() => {}

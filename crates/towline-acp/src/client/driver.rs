@@ -39,6 +39,7 @@ pub(super) fn start(
         info: Default::default(),
         sessions: Default::default(),
         open_calls: Default::default(),
+        open_turns: Default::default(),
         sends_late: Default::default(),
         stopping: CancellationToken::new(),
         ending: Default::default(),

@@ -19,6 +19,7 @@ mod mailbox;
 mod open;
 mod prompt;
 mod session;
+mod sessions;
 mod settings;
 mod shared;
 mod state;

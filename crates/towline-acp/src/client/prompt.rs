@@ -46,6 +46,12 @@ impl From<&str> for Prompt {
     }
 }
 
+impl From<&String> for Prompt {
+    fn from(text: &String) -> Self {
+        text.clone().into()
+    }
+}
+
 impl From<Vec<ContentBlock>> for Prompt {
     fn from(blocks: Vec<ContentBlock>) -> Self {
         Self { blocks: blocks.iter().map(|block| json!(block)).collect() }

@@ -81,7 +81,9 @@ impl Session {
     /// Asks the agent to end the running turn, and returns whether there was one. An agent that
     /// does not comply in time is stopped.
     pub fn cancel(&self) -> bool {
-        self.state().inner.lock().turn.as_ref().inspect(|turn| turn.cancel.cancel()).is_some()
+        let inner = self.state().inner.lock();
+        inner.turn.iter().chain(&inner.next_turn).for_each(|turn| turn.cancel.cancel());
+        inner.turn.is_some()
     }
 
     /// The time since the agent last sent anything about this session.

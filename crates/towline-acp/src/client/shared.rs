@@ -7,7 +7,7 @@ use serde::Serialize;
 use tokio::sync::{SetOnce, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::state::Sessions;
+use super::sessions::Sessions;
 use super::{AgentInfo, Config, Disconnect, Ending, Error};
 use crate::catalogue::Family;
 use crate::wire::{Closed, Frame, Peer};
@@ -25,6 +25,8 @@ pub(crate) struct Shared {
     /// How many requests other than prompts await an answer. Reading must not pause for a slow
     /// consumer while there is one, since the consumer may be who is waiting.
     pub(super) open_calls: watch::Sender<usize>,
+    /// How many turns are running, in all sessions.
+    pub(super) open_turns: watch::Sender<usize>,
     /// The agent has been seen to send text or tool updates after ending a turn.
     pub(super) sends_late: AtomicBool,
     pub(super) stopping: CancellationToken,
@@ -33,9 +35,17 @@ pub(crate) struct Shared {
     pub(super) terminals: super::terminals::Terminals,
 }
 
-struct OpenCall<'a>(&'a watch::Sender<usize>);
+/// Adds one to a count for as long as it lives.
+pub(super) struct Counted<'a>(&'a watch::Sender<usize>);
 
-impl Drop for OpenCall<'_> {
+impl<'a> Counted<'a> {
+    pub(super) fn new(count: &'a watch::Sender<usize>) -> Self {
+        count.send_modify(|count| *count += 1);
+        Self(count)
+    }
+}
+
+impl Drop for Counted<'_> {
     fn drop(&mut self) {
         self.0.send_modify(|count| *count -= 1);
     }
@@ -77,8 +87,7 @@ impl Shared {
         params: impl Serialize,
         inspect: impl FnOnce(&Frame) + Send + 'static,
     ) -> Result<Frame, Error> {
-        self.open_calls.send_modify(|count| *count += 1);
-        let _open = OpenCall(&self.open_calls);
+        let _open = Counted::new(&self.open_calls);
         let (after, variable) = self.step_limit(method);
         let exchange = async {
             self.peer.room().await;

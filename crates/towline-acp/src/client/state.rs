@@ -1,6 +1,6 @@
-//! What the client knows of its sessions, and how an update changes it. No I/O.
+//! What the client knows of a session, and how an update changes it. No I/O.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
@@ -13,79 +13,12 @@ use super::mailbox::Mailbox;
 use super::{Blocker, Error, Outcome, Settings};
 use crate::json::Json;
 use crate::permission::Verdict;
-use crate::wire::Frame;
 use crate::{Cost, Mode, Permissions, Question, ToolCall, ToolCalls, Update, Usage, chunk_text};
 
 /// Reading pauses while a turn's consumer is this far behind.
 const CONSUMER_LAG: usize = 256 << 10;
 /// If reading may not pause, the turn fails at this.
 pub(super) const MOST_UNREAD: usize = 128 << 20;
-const MOST_EARLY: usize = 256;
-
-#[derive(Default)]
-pub(super) struct Sessions {
-    open: BTreeMap<Arc<str>, Arc<SessionState>>,
-    /// Sessions that were asked for, and whose ids the agent has yet to say.
-    unnamed: Vec<Arc<SessionState>>,
-    /// Updates that may be theirs.
-    early: VecDeque<Frame>,
-}
-
-impl Sessions {
-    pub(super) fn expect(&mut self, session: &Arc<SessionState>) {
-        self.unnamed.push(Arc::clone(session));
-    }
-
-    pub(super) fn name(&mut self, session: &Arc<SessionState>, id: &str) {
-        let id = Arc::clone(session.id.get_or_init(|| id.into()));
-        self.unnamed.retain(|other| !Arc::ptr_eq(other, session));
-        self.open.insert(id, Arc::clone(session));
-        for frame in std::mem::take(&mut self.early) {
-            self.deliver(&frame, Instant::now());
-        }
-    }
-
-    pub(super) fn forget(&mut self, session: &Arc<SessionState>) {
-        self.unnamed.retain(|other| !Arc::ptr_eq(other, session));
-        self.open.retain(|_, other| !Arc::ptr_eq(other, session));
-    }
-
-    /// The session that a request is about. An id that is missing or wrong is forgiven only
-    /// where there is no other session that it could mean.
-    pub(super) fn asking(&self, params: Json<'_>) -> Option<Arc<SessionState>> {
-        let named = params.get("sessionId").str().and_then(|id| self.open.get(&*id));
-        let mut all = self.open.values().chain(&self.unnamed);
-        named.or(all.next().filter(|_| all.next().is_none())).cloned()
-    }
-
-    /// Applies a `session/update`. Returns the turn if its consumer should be waited for.
-    pub(super) fn deliver(&mut self, frame: &Frame, arrived: Instant) -> Option<Arc<TurnState>> {
-        let (mut id, mut update) = (None, None);
-        for (key, value) in frame.params().members() {
-            match key {
-                "sessionId" => id = value.str(),
-                "update" => update = Some(value),
-                _ => {}
-            }
-            // Stepping past the update would mean reading all of it.
-            if id.is_some() && update.is_some() {
-                break;
-            }
-        }
-        let session = match id {
-            Some(id) => self.open.get(&*id),
-            None => self.open.values().next().filter(|_| self.open.len() == 1),
-        };
-        if let Some(session) = session {
-            return session.apply(update?, frame.bytes().len(), arrived);
-        }
-        let held: usize = self.early.iter().map(|frame| frame.bytes().len()).sum();
-        if !self.unnamed.is_empty() && self.early.len() < MOST_EARLY && held < 16 * CONSUMER_LAG {
-            self.early.push_back(frame.clone());
-        }
-        None
-    }
-}
 
 pub(super) struct SessionState {
     pub(super) id: OnceLock<Arc<str>>,
@@ -100,9 +33,23 @@ pub(super) struct SessionInner {
     pub(super) chosen_mode: Option<String>,
     pub(super) tools: ToolCalls<CallNote>,
     pub(super) turn: Option<Arc<TurnState>>,
+    /// Starts once `turn`, which is cancelled, has ended.
+    pub(super) next_turn: Option<Arc<TurnState>>,
     pub(super) idle: Mailbox,
     idle_limit: usize,
     pub(super) last_heard: Instant,
+}
+
+impl SessionInner {
+    /// Makes the next turn, if there is one, the running one.
+    pub(super) fn advance(&mut self) {
+        self.turn = self.next_turn.take();
+        if let Some(turn) = &self.turn {
+            // Agents number their tool calls afresh in each turn.
+            self.tools = ToolCalls::default();
+            turn.may_start.notify_one();
+        }
+    }
 }
 
 #[derive(Default)]
@@ -118,6 +65,7 @@ impl SessionState {
             chosen_mode,
             tools: ToolCalls::default(),
             turn: None,
+            next_turn: None,
             idle: Mailbox::default(),
             idle_limit,
             last_heard: Instant::now(),
@@ -129,7 +77,16 @@ impl SessionState {
         self.id.get().cloned().unwrap_or_default()
     }
 
-    fn apply(&self, update: Json<'_>, size: usize, arrived: Instant) -> Option<Arc<TurnState>> {
+    pub(super) fn is_busy(&self) -> bool {
+        self.inner.lock().turn.is_some()
+    }
+
+    pub(super) fn apply(
+        &self,
+        update: Json<'_>,
+        size: usize,
+        arrived: Instant,
+    ) -> Option<Arc<TurnState>> {
         let inner = &mut *self.inner.lock();
         inner.last_heard = arrived;
         let kind = update.get("sessionUpdate");
@@ -174,6 +131,7 @@ pub(super) struct TurnState {
     /// There is an update to take, or the turn has ended.
     pub(super) changed: Notify,
     pub(super) drained: Notify,
+    pub(super) may_start: Notify,
     pub(super) cancel: CancellationToken,
     /// A child of `cancel`, also cancelled when the turn ends. Closes open questions.
     pub(super) over: CancellationToken,
@@ -184,6 +142,8 @@ pub(super) struct Progress {
     pub(super) outcome: Outcome,
     pub(super) keeps_text: bool,
     pub(super) streaming: bool,
+    /// Its consumer has asked for an update.
+    pub(super) being_read: bool,
     pub(super) mailbox: Mailbox,
     pub(super) overrun: bool,
     pub(super) has_text: bool,
@@ -212,6 +172,7 @@ impl TurnState {
             }),
             changed: Notify::new(),
             drained: Notify::new(),
+            may_start: Notify::new(),
             over: cancel.child_token(),
             cancel,
         }

@@ -110,7 +110,11 @@ async fn create(client: &Shared, gate: &Gate, params: Json<'_>) -> Result<Value,
 
     let title = format!("{program} {}", crate::catalogue::command::join(&args));
     let mut question = gate.question("execute", title.trim_end(), params.to_buf());
-    question.compound = may_be_a_line && shell_syntax || !variables.is_empty();
+    // The title's first word is then only the start of a path.
+    let cut_short = program.contains(char::is_whitespace) && !may_be_a_line
+        || program.split_whitespace().next().is_some_and(|word| word.contains(':'));
+    question.compound = may_be_a_line && shell_syntax || cut_short;
+    question.sets_variables = !variables.is_empty();
     gate.admit("terminal/create", &question, None).await?;
     if client.terminals.0.lock().len() >= MOST_OPEN {
         return Err(RpcError::internal(format!(

@@ -6,7 +6,7 @@ use super::state::TurnState;
 use super::{Error, Prompt, Session, TurnError, turn_engine};
 use crate::json::JsonBuf;
 use crate::wire::BoxFuture;
-use crate::{Cost, Permissions, StopReason, Tally, ToolCalls, Update, Usage};
+use crate::{Cost, Permissions, StopReason, Tally, Update, Usage};
 
 /// Limits and permissions of one turn.
 #[derive(Clone, Debug)]
@@ -71,7 +71,11 @@ pub struct Outcome {
 /// A running turn. Await it for its [`Outcome`]; dropping it cancels it.
 ///
 /// If its updates are left unread the agent is paused, along with the client's other sessions,
-/// so memory stays flat. Calls on the session and the client still get their answers.
+/// so memory stays flat. Calls on the session and the client still get their answers, and a turn
+/// that has yet to be read at all holds up no other.
+///
+/// A session runs one turn at a time. A second fails as [`Error::Busy`], unless the first has
+/// been cancelled or dropped: it then waits for that to end.
 #[must_use = "dropping a turn cancels it"]
 pub struct Turn {
     state: Arc<TurnState>,
@@ -83,13 +87,18 @@ impl Turn {
         let permissions =
             permissions.unwrap_or_else(|| session.shared().config.permissions.clone());
         let state = Arc::new(TurnState::new(permissions, options.keep_text, options.stream));
+        let sessions = session.shared().sessions.lock();
+        let namesake_is_busy = sessions.namesake_is_busy(session.state());
         let mut inner = session.state().inner.lock();
-        if inner.turn.is_some() {
+        let running = inner.turn.as_ref().is_some_and(|turn| !turn.cancel.is_cancelled());
+        if running || namesake_is_busy || inner.next_turn.is_some() {
             state.progress.lock().end = Some(Err(Error::Busy));
         } else {
-            inner.turn = Some(Arc::clone(&state));
-            // Agents number their tool calls afresh in each turn.
-            inner.tools = ToolCalls::default();
+            inner.next_turn = Some(Arc::clone(&state));
+            if inner.turn.is_none() {
+                inner.advance();
+            }
+            drop((inner, sessions));
             // Not joined: it outlives a dropped turn to see the cancellation through, in bounded time.
             tokio::spawn(turn_engine::run(session.clone(), Arc::clone(&state), prompt, options));
         }
@@ -101,6 +110,7 @@ impl Turn {
         loop {
             {
                 let mut progress = self.state.progress.lock();
+                progress.being_read = true;
                 let update = progress.mailbox.pop();
                 if progress.mailbox.bytes() == 0 {
                     self.state.drained.notify_one();

@@ -12,8 +12,9 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::shared::Counted;
 use super::state::{MOST_UNREAD, SessionState, TurnState};
-use super::{Error, Prompt, Session, Shared, TurnOptions};
+use super::{Disconnect, Error, Prompt, Session, Shared, TurnOptions};
 use crate::wire::{Frame, Reply};
 use crate::{Cost, Mode, StopReason, Usage};
 
@@ -28,9 +29,12 @@ pub(super) async fn run(
     prompt: Prompt,
     options: TurnOptions,
 ) {
+    turn.may_start.notified().await;
+    let open = Counted::new(&session.shared().open_turns);
     let result = converse(&session, &turn, prompt, &options).await;
+    drop(open);
     turn.over.cancel();
-    session.state().inner.lock().turn = None;
+    session.state().inner.lock().advance();
     let mut progress = turn.progress.lock();
     progress.end = Some(match (result, progress.blocker) {
         _ if progress.overrun => Err(Error::Overrun(MOST_UNREAD)),
@@ -61,6 +65,11 @@ async fn converse(
         return Ok(());
     };
     ready?;
+    if shared.stopping.is_cancelled() {
+        // An agent that is being stopped might begin the work and never finish it.
+        let ending = shared.ending().await;
+        return Err(Error::Disconnected(Box::new(Disconnect { method: METHOD.into(), ending })));
+    }
 
     session.state().inner.lock().last_heard = Instant::now();
     let answered = Arc::clone(turn);

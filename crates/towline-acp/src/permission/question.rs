@@ -3,6 +3,10 @@ use std::sync::Arc;
 use crate::ToolCall;
 use crate::json::{Json, JsonBuf};
 
+/// What lets a command line run or change more than its first word says.
+const SHELL_SYNTAX: [char; 8] = [';', '|', '&', '<', '>', '`', '$', '\n'];
+const FIND_ACTIONS: [&str; 5] = ["-delete", "-exec", "-ok", "-fprint", "-fls"];
+
 /// Something that an agent wants to do.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -15,6 +19,10 @@ pub struct Question {
     pub options: Vec<Choice>,
     /// The title is a command line whose first word does not say all that it will run.
     pub(crate) compound: bool,
+    /// The command sets variables, such as `PATH`, that its title does not show.
+    pub(crate) sets_variables: bool,
+    /// It stands for a file call or a terminal, whose parameters name no tool.
+    implied: bool,
 }
 
 /// One answer that an agent offers.
@@ -61,7 +69,15 @@ impl Question {
                 kind: text("kind").unwrap_or_default(),
             })
         });
-        Self { session_id, call, options: options.collect(), compound: false }
+        let compound = is_compound(call.title.as_deref().unwrap_or_default());
+        Self {
+            session_id,
+            call,
+            options: options.collect(),
+            compound,
+            sets_variables: false,
+            implied: false,
+        }
     }
 
     /// The question behind a file call or a terminal.
@@ -72,7 +88,8 @@ impl Question {
             input,
             ..ToolCall::default()
         };
-        Self { session_id, call, options: Vec::new(), compound: false }
+        let options = Vec::new();
+        Self { session_id, call, options, compound: false, sets_variables: false, implied: true }
     }
 
     /// The call's kind, guessed from its title's first word if the agent gave none.
@@ -80,11 +97,14 @@ impl Question {
         if let Some(kind) = &self.call.raw_kind {
             return kind;
         }
-        // `cat a > b` and `find . | xargs rm` are no reads.
-        let shell_syntax = self.call.label().contains([';', '|', '&', '>', '`', '$', '\n']);
+        // `cat a > b`, `find . | xargs rm` and `find . -delete` are no reads.
+        let title = self.call.label();
+        let acts = |word: &str| FIND_ACTIONS.iter().any(|action| word.starts_with(action));
+        let only_looks = !title.contains(SHELL_SYNTAX)
+            && !title.split_whitespace().any(|word| acts(word.trim_matches(['"', '\'', '\\'])));
         match self.call.first_word().unwrap_or_default().to_ascii_lowercase().as_str() {
-            "read" | "cat" if !shell_syntax => "read",
-            "search" | "find" | "grep" if !shell_syntax => "search",
+            "read" | "cat" if only_looks => "read",
+            "search" | "find" | "grep" if only_looks => "search",
             "write" | "edit" | "patch" => "edit",
             "delete" | "remove" => "delete",
             "move" | "rename" => "move",
@@ -97,12 +117,19 @@ impl Question {
 
     /// The tool's name in the call's input, if it is there.
     pub(crate) fn declared_name(&self) -> Option<String> {
-        ["name", "tool", "toolName"]
-            .into_iter()
-            .find_map(|key| self.call.input.json().get(key).string())
+        let input = (!self.implied).then(|| self.call.input.json())?;
+        ["name", "tool", "toolName"].into_iter().find_map(|key| input.get(key).string())
     }
 
     pub(crate) fn first_of(&self, kinds: [&str; 2]) -> Option<&Choice> {
         kinds.into_iter().find_map(|kind| self.options.iter().find(|option| option.kind == kind))
     }
+}
+
+/// In `Bash: a | b` the first word is the tool that runs all of the line, not its first program.
+fn is_compound(title: &str) -> bool {
+    let names_tool = title.split_once(": ").is_some_and(|(name, _)| {
+        name.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '-'))
+    });
+    !names_tool && title.contains(SHELL_SYNTAX)
 }

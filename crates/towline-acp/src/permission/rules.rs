@@ -7,7 +7,8 @@ use super::{Question, Verdict};
 /// then the default action.
 ///
 /// A rule is `*`, or equals (ignoring case) a call's kind, its title, the first word of its
-/// title, or the tool name in its input.
+/// title, or the tool name in its input. Approvals are read narrowly: `git` does not approve
+/// `git log; rm x`, and `read` does not approve a call that declares another kind.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Rules {
@@ -49,6 +50,7 @@ pub enum InvalidRules {
     Misspelt(String, &'static str),
 }
 
+const KINDS: [&str; 8] = ["read", "edit", "delete", "move", "search", "execute", "think", "fetch"];
 const KEYS: [&str; 4] = ["autoApprove", "autoDeny", "escalate", "defaultAction"];
 
 impl Rules {
@@ -109,23 +111,18 @@ impl Rules {
         if *self == Self::default() {
             return None;
         }
-        let call = &question.call;
-        let declared = question.declared_name();
-        let names = [Some("*"), Some(question.kind()), call.title.as_deref(), declared.as_deref()];
-        let names: Vec<String> = names.into_iter().flatten().map(fold).collect();
-        let first_word = call.first_word().map(fold);
-        let matching = |rules: &[String], by_first_word: bool| {
-            let first_word = first_word.as_ref().filter(|_| by_first_word);
-            let matches = |rule: String| names.contains(&rule) || first_word == Some(&rule);
-            rules.iter().find(|rule| matches(fold(rule))).cloned()
+        let names = names_of(question);
+        let matching = |rules: &[String], approving: bool| {
+            let names = names.iter().filter(|name| name.may_approve || !approving);
+            rules.iter().find(|rule| names.clone().any(|name| name.folded == fold(rule))).cloned()
         };
-        if matching(&self.auto_deny, true).is_some() {
+        if matching(&self.auto_deny, false).is_some() {
             return Some(Verdict::Refuse);
         }
-        if matching(&self.auto_approve, !question.compound).is_some() {
+        if matching(&self.auto_approve, true).is_some() {
             return Some(Verdict::Approve);
         }
-        if let Some(rule) = matching(&self.escalate, true) {
+        if let Some(rule) = matching(&self.escalate, false) {
             return Some(Verdict::Escalate(Some(rule)));
         }
         Some(match self.default_action? {
@@ -134,6 +131,31 @@ impl Rules {
             Action::Escalate => Verdict::Escalate(None),
         })
     }
+}
+
+/// Something that a rule can match.
+struct Name {
+    folded: String,
+    /// It says enough of the call to approve it by.
+    may_approve: bool,
+}
+
+fn names_of(question: &Question) -> Vec<Name> {
+    let (call, declared) = (&question.call, question.declared_name());
+    let kind = call.raw_kind.as_deref().filter(|kind| KINDS.contains(kind));
+    let names = [
+        (Some("*"), true),
+        (Some(question.kind()), true),
+        (declared.as_deref(), true),
+        (call.title.as_deref(), !question.sets_variables),
+        (call.first_word(), !question.sets_variables && !question.compound),
+    ];
+    let names = names.into_iter().filter_map(|(name, says_all)| {
+        let folded = fold(name?);
+        let is_other_kind = KINDS.contains(&&*folded) && kind.is_some_and(|kind| kind != folded);
+        Some(Name { folded, may_approve: says_all && !is_other_kind })
+    });
+    names.collect()
 }
 
 fn fold(name: &str) -> String {
