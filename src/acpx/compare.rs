@@ -9,16 +9,17 @@ use tokio_util::sync::CancellationToken;
 use towline_acp::json::JsonBuf;
 use towline_acp::wire::{Direction, Frame, Tap};
 use towline_acp::{StopReason, chunk_text};
+use towline_model::{Code, Failure};
 use towline_session::config::Format;
-use towline_session::{Code, Failure, Observer, Ran};
+use towline_session::{Observer, Ran};
 
 use super::ask::{self, Person};
 use super::context::Context;
 use super::report::{Reporter, exit_code};
 use super::view::Stage;
 use super::{exec, prompt_input};
-use crate::print::cut::inline;
 use crate::runtime;
+use towline_model::text::inline;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 const PREVIEW_UNITS: usize = 200;
@@ -112,7 +113,7 @@ fn split_arguments(context: &Context) -> Result<Arguments<'_>, Failure> {
 
 impl Row {
     fn new(agent: &str, ran: &Ran, text: &str, started: Instant) -> Self {
-        let (outcome, failure) = (&ran.outcome, ran.trespass().or(ran.failure.clone()));
+        let (outcome, failure) = (&ran.outcome, ran.report().trespass().or(ran.failure.clone()));
         let status = match failure.as_ref().map(|failure| failure.code) {
             Some(Code::Timeout) => Status::Cancelled,
             Some(Code::PermissionDenied | Code::PermissionPromptUnavailable) => {

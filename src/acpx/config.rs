@@ -1,6 +1,6 @@
 use serde_json::{Map, Value, json};
 use towline_acp::json::JsonBuf;
-use towline_session::Failure;
+use towline_model::Failure;
 use towline_session::config::{Config, Format, Trust};
 
 use super::context::Context;

@@ -7,8 +7,9 @@ use path_clean::PathClean;
 use towline_acp::catalogue::{AgentCommand, Known};
 use towline_acp::schema::McpServer;
 use towline_acp::{Mode, Rules, SystemPrompt};
+use towline_model::Failure;
 use towline_session::config::{Config, Format, Trust, read_mcp_config};
-use towline_session::{AgentSetup, Failure, Home, Tuning, text_file};
+use towline_session::{AgentSetup, Home, Tuning, text_file};
 
 use super::args::{Args, Options, values};
 use super::ask;
@@ -94,6 +95,19 @@ impl Context {
         flag.unwrap_or(self.config.fail_without_person)
     }
 
+    pub(super) fn silence_limit(&self) -> Option<Duration> {
+        self.args.global.read("--silence-timeout", values::timeout)
+    }
+
+    pub(super) fn retries(&self) -> u64 {
+        self.args.global.read("--prompt-retries", values::retries).unwrap_or(0)
+    }
+
+    /// `path`, made absolute against the working directory.
+    pub(super) fn path(&self, path: &str) -> PathBuf {
+        self.cwd.join(path).clean()
+    }
+
     /// The agent of this command.
     pub(super) fn agent(&self) -> Result<AgentCommand, Failure> {
         let Some(line) = self.args.global.get("--agent") else {
@@ -134,7 +148,7 @@ impl Context {
             require_credentials: require_credentials.unwrap_or(self.config.require_credentials),
             files: !flags.has("--no-fs"),
             terminals: !flags.has("--no-terminal"),
-            trust_project: Trust::new(&self.home).covers_agent_settings(&self.cwd),
+            home: self.home.clone(),
             blocked_env: self.config.blocked_env.clone(),
             timeout: self.timeout,
             tuning: self.tuning.clone(),

@@ -1,7 +1,8 @@
 use tokio_util::sync::CancellationToken;
 use towline_acp::catalogue::AgentCommand;
 use towline_acp::{Permissions, Prompt};
-use towline_session::{Code, Exec, Failure, TurnPlan};
+use towline_model::{Code, Failure};
+use towline_session::{Exec, TurnPlan};
 
 use super::args::values;
 use super::ask::{self, Person};
@@ -22,7 +23,7 @@ pub(super) fn run(context: &Context) -> Result<u8, Failure> {
         let cancel = CancellationToken::new();
         let running = plan(context, agent, prompt, permissions).run(view.clone(), &cancel);
         let ran = stage.run(&cancel, running).await.flatten();
-        view.conclude(stage, ran).await
+        view.conclude(stage, ran.map(|ran| ran.report())).await
     };
     runtime::run_guarded(work).map_err(Failure::runtime)?
 }
@@ -43,7 +44,7 @@ pub(super) fn plan(
     permissions: Permissions,
 ) -> Exec {
     context.reporter.debug(&format!("starting agent: {}", agent.identity));
-    let (global, local) = (&context.args.global, &context.args.local);
+    let local = &context.args.local;
     Exec {
         setup: context.setup(agent),
         options: local
@@ -54,8 +55,8 @@ pub(super) fn plan(
             prompt,
             permissions,
             timeout: context.timeout,
-            silence_limit: global.read("--silence-timeout", values::timeout),
-            retries: global.read("--prompt-retries", values::retries).unwrap_or(0),
+            silence_limit: context.silence_limit(),
+            retries: context.retries(),
         },
     }
 }

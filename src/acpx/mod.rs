@@ -8,19 +8,34 @@ mod context;
 mod exec;
 mod prompt_input;
 mod report;
+mod sessions;
+mod skill;
 mod view;
 
 use args::Args;
 use context::Context;
 use report::Reporter;
-use towline_session::Failure;
+use towline_model::Failure;
 
 use crate::{console, demo, runtime};
+
+/// Makes this program a session's owner. Not for people to type.
+const OWNER_FLAG: &str = "--session-owner";
 
 /// Runs the command line, and returns the exit code.
 pub fn main() -> u8 {
     let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    let words: Vec<String> = words.collect();
+    if words == [OWNER_FLAG] {
+        return u8::from(!matches!(
+            runtime::run_guarded(towline_session::owner::run()),
+            Ok(Ok(()))
+        ));
+    }
     let args = Args::parse(words);
+    if let Some(words) = args.skill.as_ref().filter(|_| !args.global.has("--version")) {
+        return skill::run(words);
+    }
     let mut reporter = Reporter::new(&args);
     run(args, &mut reporter).unwrap_or_else(|failure| reporter.fail(&failure))
 }
@@ -44,7 +59,8 @@ fn run(args: Args, reporter: &mut Reporter) -> Result<u8, Failure> {
         ["config", ..] => config::run(&context),
         ["exec"] => exec::run(&context),
         ["compare"] => compare::run(&context),
-        _ => Err(Failure::usage("This release has no persistent sessions or flows; use `exec`")),
+        ["flow"] => Err(Failure::usage("This release cannot run flows")),
+        _ => sessions::run(&context),
     }
 }
 

@@ -5,7 +5,8 @@ use std::io::{self, Read};
 use base64::Engine;
 use serde_json::Value;
 use towline_acp::Prompt;
-use towline_session::{Failure, text_file};
+use towline_model::Failure;
+use towline_session::text_file;
 
 use super::ask;
 use super::context::Context;

@@ -1,8 +1,8 @@
 //! How failures and notices are shown, and the exit code of each.
 
 use serde_json::{Value, json};
+use towline_model::{Code, Failure};
 use towline_session::config::Format;
-use towline_session::{Code, Failure};
 
 use super::args::{Args, values};
 use super::context;
@@ -105,9 +105,8 @@ impl Reporter {
             }
             Format::Quiet => {
                 let detail = failure.detail.as_ref().map(|d| format!(" {d}")).unwrap_or_default();
-                let code = json!(failure.code);
-                let (code, message) =
-                    (code.as_str().unwrap_or_default(), one_line(&failure.message));
+
+                let (code, message) = (failure.code.name(), one_line(&failure.message));
                 self.stderr(&format!("[acpx] error: {code}{detail} {message}"));
             }
             Format::Json => {
@@ -152,4 +151,17 @@ fn as_json(failure: &Failure) -> Value {
     let (code, message) =
         agent.map_or((codes(failure.code).1, &failure.message), |e| (e.code, &e.message));
     json!({"jsonrpc": "2.0", "id": null, "error": {"code": code, "message": message, "data": data}})
+}
+
+/// For runs whose traffic is not shown.
+impl towline_acp::wire::Tap for Reporter {}
+
+impl towline_session::Observer for Reporter {
+    fn notice(&self, text: &str) {
+        Self::notice(self, text);
+    }
+
+    fn agent_stderr(&self, bytes: &[u8]) {
+        Self::agent_stderr(self, bytes);
+    }
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
-use towline_acp::StopReason;
 use towline_acp::wire::{BoxFuture, Direction, Frame, Outbox, Tap};
-use towline_process::Interrupts;
+use towline_model::{Code, Failure, Report, Retry};
+use towline_process::{Interrupt, Interrupts};
+use towline_session::Observer;
 use towline_session::config::Format;
-use towline_session::{Code, Failure, Observer, Ran, Retry};
 
 use super::context::Context;
 use super::report::{self, INTERRUPTED, Reporter};
@@ -22,14 +22,14 @@ const WIND_DOWN: Duration = Duration::from_secs(5);
 
 /// Why a command was cut short.
 pub(super) enum Cut {
-    Interrupted,
+    Interrupted(Interrupt),
     Unprintable(Arc<std::io::Error>),
 }
 
 impl Cut {
     pub(super) fn exit(self) -> Result<u8, Failure> {
         match self {
-            Self::Interrupted => Ok(INTERRUPTED),
+            Self::Interrupted(_) => Ok(INTERRUPTED),
             Self::Unprintable(error) if console::reader_left(&error) => Ok(0),
             Self::Unprintable(error) => Err(report::cannot_print(error)),
         }
@@ -56,12 +56,44 @@ impl Stage {
         work: impl Future<Output = T>,
     ) -> Option<T> {
         let mut work = pin!(work);
+        match self.until_cut(&mut work).await {
+            Some(done) => Some(done),
+            None => self.wind_down(cancel, work).await,
+        }
+    }
+
+    /// As [`run`](Self::run), for a turn that can go on without us, and does unless we were told
+    /// to stop it. A terminal or a reader that goes away is no such order.
+    pub(super) async fn attend<T>(
+        &mut self,
+        cancel: &CancellationToken,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
+        let mut work = pin!(work);
+        match (self.until_cut(&mut work).await, &self.cut) {
+            (None, Some(Cut::Interrupted(Interrupt::CtrlC | Interrupt::Terminate))) => {
+                self.wind_down(cancel, work).await
+            }
+            (done, _) => done,
+        }
+    }
+
+    /// Runs `work`, and drops it at a signal or a closed stdout.
+    pub(super) async fn until_cut<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
         self.cut = Some(tokio::select! {
             biased;
-            _ = self.interrupts.next() => Cut::Interrupted,
-            done = &mut work => return Some(done),
+            signal = self.interrupts.next() => Cut::Interrupted(signal),
+            done = work => return Some(done),
             Err(error) = self.stdout.ended() => Cut::Unprintable(error),
         });
+        None
+    }
+
+    async fn wind_down<T>(
+        &mut self,
+        cancel: &CancellationToken,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
         cancel.cancel();
         tokio::select! {
             done = tokio::time::timeout(WIND_DOWN, work) => done.ok(),
@@ -81,7 +113,7 @@ impl Stage {
             flushed = tokio::time::timeout(patience, self.stdout.flushed()) => {
                 flushed.ok().and_then(Result::err).map(Cut::Unprintable)
             }
-            _ = self.interrupts.next() => Some(Cut::Interrupted),
+            signal = self.interrupts.next() => Some(Cut::Interrupted(signal)),
         };
         self.cut.or(ending)
     }
@@ -101,21 +133,25 @@ impl View {
         Arc::new(Self { printer, stdout, reporter })
     }
 
-    pub(super) async fn conclude(&self, stage: Stage, ran: Option<Ran>) -> Result<u8, Failure> {
+    pub(super) async fn conclude(
+        &self,
+        stage: Stage,
+        report: Option<Report>,
+    ) -> Result<u8, Failure> {
         self.printer.lock().finish();
         let cut = stage.close().await;
         console::eprint(&self.printer.lock().epilogue());
-        match (cut, ran) {
+        match (cut, report) {
             (Some(cut), _) => cut.exit(),
-            (None, Some(ran)) => Ok(self.judge(&ran)),
+            (None, Some(report)) => Ok(self.judge(&report)),
             (None, None) => Ok(INTERRUPTED),
         }
     }
 
-    fn judge(&self, ran: &Ran) -> u8 {
-        let (reporter, outcome) = (&self.reporter, &ran.outcome);
-        let trespass = ran.trespass().map(|failure| reporter.fail(&failure));
-        if let Some(failure) = &ran.failure {
+    fn judge(&self, outcome: &Report) -> u8 {
+        let reporter = &self.reporter;
+        let trespass = outcome.trespass().map(|failure| reporter.fail(&failure));
+        if let Some(failure) = &outcome.failure {
             let shown =
                 failure.agent_error.as_ref().is_some_and(|e| self.printer.lock().has_shown(e));
             let code = if shown { reporter.conclude(failure) } else { reporter.fail(failure) };
@@ -124,12 +160,12 @@ impl View {
         if outcome.empty && !outcome.cancelled {
             reporter.notice("the agent ended the turn without saying or doing anything; its provider may have failed");
         }
-        match &outcome.stop_reason {
-            StopReason::Cancelled => {}
+        match outcome.stop_reason.as_str() {
+            "cancelled" => {}
             reason if outcome.cancelled => {
                 reporter.notice(&format!("the turn was cancelled, though the agent says {reason}"));
             }
-            StopReason::EndTurn => {}
+            "end_turn" => {}
             reason => reporter
                 .notice(&format!("the agent may not have finished: its stop reason is {reason}")),
         }
@@ -160,11 +196,10 @@ impl Observer for View {
         self.reporter.notice(text);
     }
 
-    fn retrying(&self, Retry { cause, delay, attempt, of }: &Retry) {
+    fn retrying(&self, Retry { cause, delay_ms, attempt, of }: &Retry) {
         if self.reporter.format == Format::Text {
-            let delay = delay.as_millis();
             let line = format!(
-                "[acpx] prompt failed ({cause}), retrying in {delay}ms (attempt {attempt}/{of})"
+                "[acpx] prompt failed ({cause}), retrying in {delay_ms}ms (attempt {attempt}/{of})"
             );
             self.reporter.stderr(&line);
         }

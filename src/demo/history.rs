@@ -10,7 +10,7 @@ use towline_acp::schema::{SessionId, SessionInfo};
 use towline_session::{Home, write_private};
 use uuid::Uuid;
 
-use crate::print::cut::cut;
+use towline_model::text::cut;
 
 const FORMAT: u32 = 1;
 const EXCHANGES_KEPT: usize = 200;
@@ -82,7 +82,7 @@ impl History {
             let saved =
                 self.read(&id).ok().filter(|saved| cwd.is_none_or(|cwd| cwd == saved.cwd))?;
             let title =
-                saved.exchanges.first().map(|first| crate::print::cut::inline(&first.prompt, 60));
+                saved.exchanges.first().map(|first| towline_model::text::inline(&first.prompt, 60));
             Some(SessionInfo::new(id, saved.cwd).title(title))
         });
         sessions.collect()

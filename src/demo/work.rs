@@ -15,7 +15,7 @@ use towline_acp::schema::{
 
 use super::errand::Errand;
 use super::history::Conversation;
-use crate::print::cut::inline;
+use towline_model::text::inline;
 
 const INTRODUCTION: &str = "I am Towline's demo agent. I have no model, and only follow keywords.";
 const SUGGESTIONS: &str = "Try `read FILE`, `search TEXT` or `write FILE TEXT`. For a real agent, put claude, codex, gemini or opencode in place of demo.";

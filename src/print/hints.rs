@@ -1,14 +1,14 @@
 //! Advice to follow an error in text output. The lines are acpx's, since scripts match them.
 
 use towline_acp::RpcError;
-use towline_session::{Code, Failure, Origin};
+use towline_model::{Code, Failure, Origin};
 
 pub(crate) fn for_failure(failure: &Failure) -> Vec<String> {
     let hints: &[&str] = match failure.code {
         _ if failure.detail.as_deref() == Some("AUTH_REQUIRED") => {
             return vec![credential_hint(&failure.auth_methods)];
         }
-        Code::Timeout if failure.detail.is_none() => &[
+        Code::Timeout if failure.message.starts_with("Timed out") => &[
             "increase `--timeout <seconds>` for long-running prompts, or check whether the agent/provider is stalled.",
         ],
         Code::NoSession if failure.message.contains("Create one:") => &[],

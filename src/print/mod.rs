@@ -1,6 +1,5 @@
 //! Three printers of one stream of frames: text, JSON and quiet.
 
-pub(crate) mod cut;
 pub(crate) mod hints;
 mod json;
 mod quiet;
@@ -14,6 +13,7 @@ use towline_acp::wire::{Direction, Frame, Outbox};
 use towline_session::config::Format;
 
 use crate::console;
+pub(crate) use json::Suppressor;
 
 const SUPPRESSED: &str = "[read output suppressed]";
 
@@ -22,6 +22,11 @@ pub(crate) trait Printer: Send {
 
     /// Prints what was held back, now that the turn is over.
     fn finish(&mut self) {}
+
+    /// As [`finish`](Self::finish), where the caller reports the turn's end in its own way.
+    fn flush(&mut self) {
+        self.finish();
+    }
 
     /// Whether it has printed this error, which need not then be reported again.
     fn has_shown(&self, _error: &RpcError) -> bool {
@@ -35,7 +40,7 @@ pub(crate) trait Printer: Send {
 }
 
 pub(crate) fn printer(format: Format, suppress_reads: bool, stdout: Outbox) -> Box<dyn Printer> {
-    let out = Out { stdout, terminal: std::io::stdout().is_terminal() };
+    let out = Out::new(stdout);
     match format {
         Format::Text => Box::new(text::Text::new(out, suppress_reads)),
         Format::Json => Box::new(json::Json::new(out, suppress_reads)),
@@ -43,14 +48,19 @@ pub(crate) fn printer(format: Format, suppress_reads: bool, stdout: Outbox) -> B
     }
 }
 
-struct Out {
+/// Stdout, made harmless if it is a terminal.
+pub(crate) struct Out {
     stdout: Outbox,
     terminal: bool,
 }
 
 impl Out {
+    pub(crate) fn new(stdout: Outbox) -> Self {
+        Self { stdout, terminal: std::io::stdout().is_terminal() }
+    }
+
     #[inline]
-    fn write(&self, text: &str) {
+    pub(crate) fn write(&self, text: &str) {
         let text = if self.terminal { console::harmless(text) } else { text.into() };
         self.stdout.push(text.as_bytes());
     }

@@ -6,8 +6,8 @@ use towline_acp::json::Json;
 use towline_acp::wire::{Direction, Frame, Kind};
 use towline_acp::{RpcError, StopReason, ToolCalls, chunk_text};
 
-use super::cut::cut;
 use super::{Out, Printer, hints, permission_notes, tool};
+use towline_model::text::cut;
 
 const THOUGHT_UNITS: usize = 900;
 /// Enough bytes for that many units, with room for what trimming takes off.
@@ -224,6 +224,11 @@ impl Printer for Text {
             None if self.page.gap == "\n\n" => self.page.write("\n"),
             None => {}
         }
+    }
+
+    fn flush(&mut self) {
+        self.done = None;
+        self.finish();
     }
 
     fn has_shown(&self, error: &RpcError) -> bool {

@@ -7,7 +7,7 @@ use towline_acp::ToolCall;
 use towline_acp::json::Json;
 
 use super::SUPPRESSED;
-use super::cut::{cut, head, inline};
+use towline_model::text::{cut, head, inline};
 
 const INLINE_UNITS: usize = 220;
 const MOST_FILES: usize = 5;

@@ -1,254 +1,150 @@
-//! Failures as acpx names them. Scripts match these codes and messages.
+//! The library's errors in acpx's words, which scripts match.
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use towline_acp::process::SpawnError;
 use towline_acp::wire::Closed;
-use towline_acp::{Blocker, Disconnect, Error, RpcError};
+use towline_acp::{Blocker, Client, Disconnect, Error, RpcError};
+use towline_model::{Code, Failure, Origin};
 
-/// The kind of a [`Failure`], which decides the exit code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub enum Code {
-    /// Anything not below.
-    Runtime,
-    /// The configuration forbids one-shot runs.
-    ExecDisabled,
-    /// The caller's options or input are wrong.
-    Usage,
-    /// A time limit ran out.
-    Timeout,
-    /// There is no such session.
-    NoSession,
-    /// The agent was refused all it asked for, or did what it was not allowed to.
-    PermissionDenied,
-    /// Something needed a person.
-    PermissionPromptUnavailable,
-}
-
-/// Where a [`Failure`] arose.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Origin {
-    /// In the command itself.
-    Cli,
-    /// In running a session.
-    Runtime,
-    /// In a session's queue.
-    Queue,
-    /// In the agent.
-    Acp,
-}
-
-/// Something that went wrong, in a form that can be stored, sent and shown.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
-#[error("{}", .0.message)]
-pub struct Failure(Box<Facts>);
-
-/// The parts of a [`Failure`].
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Facts {
-    /// Its kind.
-    pub code: Code,
-    /// A finer code, such as `AGENT_DISCONNECTED`.
-    pub detail: Option<String>,
-    /// What happened.
-    pub message: String,
-    /// Where.
-    pub origin: Origin,
-    /// Whether trying again may help, if that is known.
-    pub retryable: Option<bool>,
-    /// The agent's own error, if it is the cause.
-    pub agent_error: Option<RpcError>,
-    /// What we know beyond acpx's message.
-    pub context: Option<String>,
-    /// The auth methods that a credential could be given for.
-    pub auth_methods: Vec<String>,
-}
-
-impl std::ops::Deref for Failure {
-    type Target = Facts;
-
-    fn deref(&self) -> &Facts {
-        &self.0
+/// As [`classify`], and says how to log in where the agent wants that.
+pub(crate) fn explain(client: &Client, error: Error) -> Failure {
+    let failure = classify(error);
+    if failure.agent_error.as_ref().is_none_or(|error| error.code != RpcError::AUTH_REQUIRED) {
+        return failure;
+    }
+    let methods = client.agent().json().get("authMethods").items().filter_map(|method| {
+        let id = method.get("id").string()?;
+        let about = method.get("description").string().or(method.get("name").string());
+        let variable = towline_acp::credential_variable(&id);
+        Some(format!("{id} ({}; its credential goes in {variable})", about.as_ref().unwrap_or(&id)))
+    });
+    let advice = "if the agent needs a login, use its own command line to log in";
+    match methods.collect::<Vec<_>>().join(", ").as_str() {
+        "" if failure.detail.is_none() => failure,
+        "" => failure.with_context(advice),
+        methods => failure.with_context(format_args!("{advice}, or one of its methods: {methods}")),
     }
 }
 
-impl std::ops::DerefMut for Failure {
-    fn deref_mut(&mut self) -> &mut Facts {
-        &mut self.0
-    }
+fn timeout(after: Duration) -> Failure {
+    Failure::new(Code::Timeout, format_args!("Timed out after {}ms", after.as_millis()))
 }
 
-impl Failure {
-    /// A failure in the command itself.
-    pub fn new(code: Code, message: impl ToString) -> Self {
-        Self(Box::new(Facts {
-            code,
-            detail: None,
-            message: message.to_string(),
-            origin: Origin::Cli,
-            retryable: None,
-            agent_error: None,
-            context: None,
-            auth_methods: Vec::new(),
-        }))
+fn from_agent(error: RpcError) -> Failure {
+    let code = if means_not_found(&error) { Code::NoSession } else { Code::Runtime };
+    let mut failure = Failure::new(code, error.reason());
+    if let Some(methods) = wanted_auth_methods(&error) {
+        failure = failure.with_detail("AUTH_REQUIRED");
+        failure.auth_methods = methods;
     }
+    failure.agent_error = Some(error);
+    failure
+}
 
-    /// A [`Code::Runtime`] failure.
-    pub fn runtime(message: impl ToString) -> Self {
-        Self::new(Code::Runtime, message)
-    }
-
-    /// A [`Code::Usage`] failure.
-    pub fn usage(message: impl ToString) -> Self {
-        Self::new(Code::Usage, message)
-    }
-
-    /// Sets the finer code.
-    pub fn with_detail(mut self, detail: &str) -> Self {
-        self.detail = Some(detail.to_owned());
-        self
-    }
-
-    /// Sets where it arose.
-    pub fn with_origin(mut self, origin: Origin) -> Self {
-        self.origin = origin;
-        self
-    }
-
-    /// Adds what acpx's message leaves out.
-    pub fn with_context(mut self, context: impl ToString) -> Self {
-        self.context = Some(context.to_string());
-        self
-    }
-
-    fn timeout(after: Duration) -> Self {
-        Self::new(Code::Timeout, format_args!("Timed out after {}ms", after.as_millis()))
-    }
-
-    fn from_agent(error: RpcError) -> Self {
-        let code = if means_not_found(&error) { Code::NoSession } else { Code::Runtime };
-        let mut failure = Self::new(code, error.reason());
-        if let Some(methods) = wanted_auth_methods(&error) {
-            failure = failure.with_detail("AUTH_REQUIRED");
-            failure.auth_methods = methods;
-        }
-        failure.agent_error = Some(error);
-        failure
-    }
-
-    fn from_disconnect(disconnect: &Disconnect) -> Self {
-        let ending = &disconnect.ending;
-        if let Closed::FrameTooLarge { limit } = ending.cause {
-            return Self::runtime(format_args!(
-                "ACP message exceeded ACPX_MAX_ACP_MESSAGE_BYTES ({limit} bytes). Increase the \
+fn from_disconnect(disconnect: &Disconnect) -> Failure {
+    let ending = &disconnect.ending;
+    if let Closed::FrameTooLarge { limit } = ending.cause {
+        return Failure::runtime(format_args!(
+            "ACP message exceeded ACPX_MAX_ACP_MESSAGE_BYTES ({limit} bytes). Increase the \
                  limit or set it to 0 for unlimited input."
-            ))
-            .with_detail("ACP_MESSAGE_TOO_LARGE")
-            .with_origin(Origin::Acp);
-        }
-        let exit = ending.exit.unwrap_or_default();
-        let stderr = ending.stderr.split_whitespace().collect::<Vec<_>>().join(" ");
-        let last_words = if stderr.is_empty() { stderr } else { format!(": {stderr}") };
-        let (what, detail) = match disconnect.method.as_str() {
-            "initialize" => ("exited before initialize completed".into(), "AGENT_STARTUP_FAILED"),
-            method => (format!("disconnected during {method}"), "AGENT_DISCONNECTED"),
-        };
-        let failure = Self::runtime(format_args!("ACP agent {what} ({exit}){last_words}"));
-        let failure = failure.with_detail(detail).with_origin(Origin::Acp);
-        match (&ending.cause, ending.noise.trim()) {
-            (Closed::Ended, "") => failure,
-            (Closed::Ended, noise) => {
-                failure.with_context(format_args!("its last output: {noise}"))
-            }
-            (cause, _) => failure.with_context(cause),
-        }
+        ))
+        .with_detail("ACP_MESSAGE_TOO_LARGE")
+        .with_origin(Origin::Acp);
     }
+    let exit = ending.exit.unwrap_or_default();
+    let stderr = ending.stderr.split_whitespace().collect::<Vec<_>>().join(" ");
+    let last_words = if stderr.is_empty() { stderr } else { format!(": {stderr}") };
+    let (what, detail) = match disconnect.method.as_str() {
+        "initialize" => ("exited before initialize completed".into(), "AGENT_STARTUP_FAILED"),
+        method => (format!("disconnected during {method}"), "AGENT_DISCONNECTED"),
+    };
+    let failure = Failure::runtime(format_args!("ACP agent {what} ({exit}){last_words}"));
+    let failure = failure.with_detail(detail).with_origin(Origin::Acp);
+    match (&ending.cause, ending.noise.trim()) {
+        (Closed::Ended, "") => failure,
+        (Closed::Ended, noise) => failure.with_context(format_args!("its last output: {noise}")),
+        (cause, _) => failure.with_context(cause),
+    }
+}
 
-    fn from_spawn(command: &str, source: &SpawnError) -> Self {
-        let start = format!("Failed to spawn agent command: {command}.");
-        match source {
-            SpawnError::NoDirectory(_) | SpawnError::NoProgram(_) => Self::runtime(format_args!(
-                "{start} The agent process could not start because a required executable, \
+fn from_spawn(command: &str, source: &SpawnError) -> Failure {
+    let start = format!("Failed to spawn agent command: {command}.");
+    match source {
+        SpawnError::NoDirectory(_) | SpawnError::NoProgram(_) => Failure::runtime(format_args!(
+            "{start} The agent process could not start because a required executable, \
                  interpreter, working directory, or other launch path was not found. Check the \
                  command, effective PATH, and working directory, or verify the custom agent's \
                  configured argv."
-            ))
-            .with_detail("AGENT_SPAWN_ENOENT")
-            .with_context(source),
-            SpawnError::NotADirectory(_) | SpawnError::Io(_) => {
-                Self::runtime(format_args!("{start} {source}"))
-            }
+        ))
+        .with_detail("AGENT_SPAWN_ENOENT")
+        .with_context(source),
+        SpawnError::NotADirectory(_) | SpawnError::Io(_) => {
+            Failure::runtime(format_args!("{start} {source}"))
         }
     }
 }
 
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        let said = error.to_string();
-        match error {
-            Error::Command(problem) => {
-                Self::runtime(format_args!("Invalid --agent command: {problem}"))
-            }
-            Error::Spawn { command, source } => Self::from_spawn(&command, &source),
-            Error::CopilotTooOld => Self::runtime(
-                "GitHub Copilot CLI ACP stdio mode is not available in the installed copilot \
+pub(crate) fn classify(error: Error) -> Failure {
+    let said = error.to_string();
+    match error {
+        Error::Command(problem) => {
+            Failure::runtime(format_args!("Invalid --agent command: {problem}"))
+        }
+        Error::Spawn { command, source } => from_spawn(&command, &source),
+        Error::CopilotTooOld => Failure::runtime(
+            "GitHub Copilot CLI ACP stdio mode is not available in the installed copilot \
                  binary. acpx copilot expects a Copilot CLI release that supports --acp --stdio. \
                  Detected copilot --help output without --acp support. Upgrade GitHub Copilot CLI \
                  to a release with ACP stdio support, or use --agent with another ACP-compatible \
                  adapter in the meantime.",
-            )
-            .with_detail("COPILOT_ACP_UNSUPPORTED"),
-            Error::Agent { error, .. } => Self::from_agent(error),
-            Error::Disconnected(disconnect) => Self::from_disconnect(&disconnect),
-            Error::Timeout { after, variable: None, .. } => Self::timeout(after).with_context(said),
-            Error::Timeout { method, variable: Some(variable), .. } => {
-                let detail = match method.as_str() {
-                    "initialize" => "GEMINI_ACP_STARTUP_TIMEOUT",
-                    _ => "CLAUDE_ACP_SESSION_CREATE_TIMEOUT",
-                };
-                let message = format!(
-                    "{said}; the agent may be waiting for a login. {variable} sets this limit"
-                );
-                Self::new(Code::Timeout, message).with_detail(detail).with_origin(Origin::Acp)
-            }
-            Error::Silent(_) => Self::new(Code::Timeout, said).with_detail("AGENT_SILENT"),
-            Error::CancelIgnored(_) => Self::runtime(said).with_detail("CANCEL_IGNORED"),
-            Error::NeedsPerson(blocker) => Self::new(
-                Code::PermissionPromptUnavailable,
-                match blocker {
-                    Blocker::Permission => "Permission prompt unavailable in non-interactive mode",
-                    Blocker::Question => {
-                        "Antigravity requested a user answer. acpx cannot answer Antigravity \
+        )
+        .with_detail("COPILOT_ACP_UNSUPPORTED"),
+        Error::Agent { error, .. } => from_agent(error),
+        Error::Disconnected(disconnect) => from_disconnect(&disconnect),
+        Error::Timeout { after, variable: None, .. } => timeout(after).with_context(said),
+        Error::Timeout { method, variable: Some(variable), .. } => {
+            let detail = match method.as_str() {
+                "initialize" => "GEMINI_ACP_STARTUP_TIMEOUT",
+                _ => "CLAUDE_ACP_SESSION_CREATE_TIMEOUT",
+            };
+            let message =
+                format!("{said}; the agent may be waiting for a login. {variable} sets this limit");
+            Failure::new(Code::Timeout, message).with_detail(detail).with_origin(Origin::Acp)
+        }
+        Error::Silent(_) => Failure::new(Code::Timeout, said).with_detail("AGENT_SILENT"),
+        Error::CancelIgnored(_) => Failure::runtime(said).with_detail("CANCEL_IGNORED"),
+        Error::NeedsPerson(blocker) => Failure::new(
+            Code::PermissionPromptUnavailable,
+            match blocker {
+                Blocker::Permission => "Permission prompt unavailable in non-interactive mode",
+                Blocker::Question => {
+                    "Antigravity requested a user answer. acpx cannot answer Antigravity \
                          interaction questions; continue in an interactive client."
-                    }
-                },
-            ),
-            Error::NoCredentials(methods) => {
-                let mut failure = Self::runtime(said).with_detail("AUTH_REQUIRED");
-                failure.auth_methods = methods;
-                failure.with_origin(Origin::Acp)
-            }
-            Error::UnsupportedContent { .. } => {
-                Self::usage(said).with_detail("UNSUPPORTED_PROMPT_CONTENT").with_origin(Origin::Acp)
-            }
-            Error::NoModelControl(model) => Self::runtime(format_args!(
-                "Cannot apply --model \"{model}\": the ACP agent did not advertise model support \
+                }
+            },
+        ),
+        Error::NoCredentials(methods) => {
+            let mut failure = Failure::runtime(said).with_detail("AUTH_REQUIRED");
+            failure.auth_methods = methods;
+            failure.with_origin(Origin::Acp)
+        }
+        Error::UnsupportedContent { .. } => {
+            Failure::usage(said).with_detail("UNSUPPORTED_PROMPT_CONTENT").with_origin(Origin::Acp)
+        }
+        Error::NoModelControl(model) => Failure::runtime(format_args!(
+            "Cannot apply --model \"{model}\": the ACP agent did not advertise model support \
                  through a session config option or legacy models metadata, and the adapter does \
                  not support a startup model flag."
-            )),
-            Error::UnknownModel { wanted, available } => Self::runtime(format_args!(
-                "Cannot apply --model \"{wanted}\": the ACP agent did not advertise that model. \
+        )),
+        Error::UnknownModel { wanted, available } => Failure::runtime(format_args!(
+            "Cannot apply --model \"{wanted}\": the ACP agent did not advertise that model. \
                  Available models: {}.",
-                available.join(", ")
-            )),
-            Error::Malformed { .. } | Error::Busy | Error::Overrun(_) | Error::Unsupported(_) => {
-                Self::runtime(said)
-            }
+            available.join(", ")
+        )),
+        Error::Malformed { .. } | Error::Busy | Error::Overrun(_) | Error::Unsupported(_) => {
+            Failure::runtime(said)
         }
     }
 }

@@ -1,3 +1,4 @@
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -17,6 +18,18 @@ impl Home {
         self.0.join("config.json")
     }
 
+    pub(crate) fn user_home(&self) -> &Path {
+        self.0.parent().unwrap_or(&self.0)
+    }
+
+    pub(crate) fn sessions(&self) -> PathBuf {
+        self.0.join("sessions")
+    }
+
+    pub(crate) fn queues(&self) -> PathBuf {
+        self.0.join("queues")
+    }
+
     /// A folder of Towline's own.
     pub fn own(&self, folder: &str) -> PathBuf {
         self.0.join("towline").join(folder)
@@ -25,22 +38,33 @@ impl Home {
 
 /// Replaces `path` whole or not at all. It, and any folders made for it, are the user's alone.
 pub fn write_private(path: &Path, content: &[u8]) -> io::Result<()> {
-    staged(path, content)?.persist(path).map(drop).map_err(|failed| failed.error)
+    write_private_with(path, |file| file.write_all(content)).map(drop)
+}
+
+/// As [`write_private`], with what `write` writes. Returns the size.
+pub(crate) fn write_private_with(
+    path: &Path,
+    write: impl FnOnce(&mut File) -> io::Result<()>,
+) -> io::Result<u64> {
+    let mut file = staged(path)?;
+    write(file.as_file_mut())?;
+    file.persist(path).map_err(|failed| failed.error)?.metadata().map(|file| file.len())
 }
 
 /// As [`write_private`], unless `path` exists. Returns whether it was made.
 pub(crate) fn create_private(path: &Path, content: &[u8]) -> io::Result<bool> {
-    match staged(path, content)?.persist_noclobber(path) {
+    let mut file = staged(path)?;
+    file.as_file_mut().write_all(content)?;
+    match file.persist_noclobber(path) {
         Ok(_) => Ok(true),
         Err(failed) if failed.error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
         Err(failed) => Err(failed.error),
     }
 }
 
-fn staged(path: &Path, content: &[u8]) -> io::Result<tempfile::NamedTempFile> {
-    let folder = path.parent().unwrap_or(Path::new("."));
+fn staged(path: &Path) -> io::Result<tempfile::NamedTempFile> {
+    let folder =
+        path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     towline_process::create_private_folder(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.as_file_mut().write_all(content)?;
-    Ok(file)
+    tempfile::NamedTempFile::new_in(folder)
 }

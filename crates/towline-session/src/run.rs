@@ -10,8 +10,10 @@ use towline_acp::{
     Client, Error, Outcome, Permissions, Prompt, RpcError, Session, TurnError, TurnOptions,
 };
 
-use crate::setup::explain;
-use crate::{AgentSetup, Code, Failure};
+use towline_model::{Failure, Report, Retry};
+
+use crate::AgentSetup;
+use crate::failure::explain;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
@@ -27,19 +29,6 @@ pub trait Observer: Tap {
 
     /// What the agent wrote to its stderr.
     fn agent_stderr(&self, _bytes: &[u8]) {}
-}
-
-/// A further attempt at a prompt.
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-pub struct Retry {
-    /// The agent's message.
-    pub cause: String,
-    /// The wait before it.
-    pub delay: Duration,
-    /// Which retry this is, from 1.
-    pub attempt: u64,
-    /// How many there may be.
-    pub of: u64,
 }
 
 /// A prompt, with the limits and permissions of its turn.
@@ -73,13 +62,9 @@ impl From<Failure> for Ran {
 }
 
 impl Ran {
-    /// The failure of a turn in which the agent changed files despite deny-all.
-    pub fn trespass(&self) -> Option<Failure> {
-        let edits = &self.outcome.unapproved_edits;
-        let message =
-            format!("The agent edited without approval despite --deny-all: {}", edits.join("; "));
-        (!edits.is_empty())
-            .then(|| Failure::new(Code::PermissionDenied, message).with_detail("UNAPPROVED_EDIT"))
+    /// What a caller is told of it.
+    pub fn report(&self) -> Report {
+        Report::new(&self.outcome, self.failure.clone())
     }
 }
 
@@ -115,7 +100,12 @@ impl TurnPlan {
             {
                 attempt += 1;
                 let cause = error.message.clone();
-                observer.retrying(&Retry { cause, delay, attempt, of: self.retries });
+                observer.retrying(&Retry {
+                    cause,
+                    delay_ms: delay.as_millis() as u64,
+                    attempt,
+                    of: self.retries,
+                });
                 if cancel.run_until_cancelled(sleep(delay)).await.is_some() {
                     delay = (delay * 2).min(LONGEST_RETRY);
                     continue;

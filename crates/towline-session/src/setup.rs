@@ -6,9 +6,13 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use towline_acp::catalogue::AgentCommand;
 use towline_acp::schema::McpServer;
-use towline_acp::{Client, Error, Permissions, RpcError, SessionOptions, Stderr, SystemPrompt};
+use towline_acp::{Client, Permissions, SessionOptions, Stderr, SystemPrompt};
 
-use crate::{Failure, Observer};
+use towline_model::Failure;
+
+use crate::config::Trust;
+use crate::failure::classify;
+use crate::{Home, Observer};
 
 const CANCEL_GRACE: Duration = Duration::from_millis(2500);
 
@@ -29,8 +33,8 @@ pub struct AgentSetup {
     pub files: bool,
     /// Serve `terminal/*`.
     pub terminals: bool,
-    /// Let the agent load its settings from the checkout.
-    pub trust_project: bool,
+    /// Where to look up whether the agent may load its settings from the checkout.
+    pub home: Home,
     /// Variables to keep from the agent.
     pub blocked_env: Vec<String>,
     /// The time for each step.
@@ -56,7 +60,56 @@ pub struct Tuning {
     pub system_prompt: Option<SystemPrompt>,
 }
 
+impl Tuning {
+    pub(crate) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// These choices, and `earlier` ones where there are none.
+    pub(crate) fn or(self, earlier: &Self) -> Self {
+        let earlier = earlier.clone();
+        Self {
+            model: self.model.or(earlier.model),
+            allowed_tools: self.allowed_tools.or(earlier.allowed_tools),
+            max_turns: self.max_turns.or(earlier.max_turns),
+            system_prompt: self.system_prompt.or(earlier.system_prompt),
+        }
+    }
+}
+
 impl AgentSetup {
+    /// Asked at each start, since the files may have changed.
+    pub(crate) fn trusts_project(&self) -> bool {
+        Trust::new(&self.home).covers_agent_settings(&self.cwd)
+    }
+
+    /// What must not be stored, longest first. Shorter values are too likely to be plain words.
+    pub(crate) fn secrets(&self) -> Vec<String> {
+        let servers = serde_json::json!(self.mcp_servers);
+        let pairs = |server: &serde_json::Value| {
+            let pairs =
+                ["env", "headers"].into_iter().filter_map(|key| server[key].as_array()).flatten();
+            pairs.filter_map(|pair| pair["value"].as_str().map(str::to_owned)).collect::<Vec<_>>()
+        };
+        let from_env = std::env::vars_os()
+            .filter(|(name, _)| name.to_string_lossy().starts_with("ACPX_AUTH_"));
+        let mut secrets: Vec<String> =
+            servers.as_array().into_iter().flatten().flat_map(pairs).collect();
+        secrets.extend(
+            self.credentials
+                .values()
+                .cloned()
+                .chain(from_env.filter_map(|(_, value)| value.into_string().ok())),
+        );
+        // The token of `Bearer TOKEN` is a secret by itself.
+        secrets.extend(
+            secrets.clone().iter().filter_map(|secret| Some(secret.rsplit_once(' ')?.1.to_owned())),
+        );
+        secrets.retain(|secret| secret.len() >= 8);
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        secrets
+    }
+
     pub(crate) fn session_options(&self, own_mode: bool) -> SessionOptions {
         let mut options = SessionOptions::new(&self.cwd);
         let Tuning { model, allowed_tools, max_turns, system_prompt } = self.tuning.clone();
@@ -83,7 +136,7 @@ impl AgentSetup {
             .name("acpx", env!("CARGO_PKG_VERSION"))
             .session(self.session_options(own_mode))
             .permissions(permissions)
-            .trust_project(self.trust_project)
+            .trust_project(self.trusts_project())
             .files(self.files)
             .terminals(self.terminals)
             .terminal_output_limit(output_limit.filter(|&bytes| bytes > 0))
@@ -102,31 +155,11 @@ impl AgentSetup {
         for name in &self.blocked_env {
             builder = builder.block_env(name);
         }
-        Ok(builder.launch(self.agent.clone()).await?)
+        builder.launch(self.agent.clone()).await.map_err(classify)
     }
 }
 
-/// As [`Failure::from`], and says how to log in where the agent wants that.
-pub(crate) fn explain(client: &Client, error: Error) -> Failure {
-    let failure = Failure::from(error);
-    if failure.agent_error.as_ref().is_none_or(|error| error.code != RpcError::AUTH_REQUIRED) {
-        return failure;
-    }
-    let methods = client.agent().json().get("authMethods").items().filter_map(|method| {
-        let id = method.get("id").string()?;
-        let about = method.get("description").string().or(method.get("name").string());
-        let variable = towline_acp::credential_variable(&id);
-        Some(format!("{id} ({}; its credential goes in {variable})", about.as_ref().unwrap_or(&id)))
-    });
-    let advice = "if the agent needs a login, use its own command line to log in";
-    match methods.collect::<Vec<_>>().join(", ").as_str() {
-        "" if failure.detail.is_none() => failure,
-        "" => failure.with_context(advice),
-        methods => failure.with_context(format_args!("{advice}, or one of its methods: {methods}")),
-    }
-}
-
-fn byte_limit(variable: &str, about_zero: &str) -> Result<Option<usize>, Failure> {
+pub(crate) fn byte_limit(variable: &str, about_zero: &str) -> Result<Option<usize>, Failure> {
     let value = std::env::var(variable).unwrap_or_default();
     let parsed = Some(value.trim()).filter(|value| !value.is_empty()).map(str::parse).transpose();
     parsed.map_err(|_| {

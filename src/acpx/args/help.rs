@@ -10,6 +10,8 @@ const EXAMPLES: &str = "
 Examples:
   acpx demo exec \"what is here?\"            Try it, with no account
   acpx claude exec \"explain this project\"   One prompt, nothing saved
+  acpx codex sessions new                   Start a conversation in this directory
+  acpx codex \"fix the failing test\"         A turn in it
   git diff | acpx --format quiet codex exec -f - \"review this\"
 ";
 

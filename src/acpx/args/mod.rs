@@ -25,6 +25,8 @@ pub(crate) struct Args {
     /// How many words came before `--`.
     pub(crate) before_dashes: Option<usize>,
     pub(crate) wants_help: bool,
+    /// What follows `--skill`, which has a grammar of its own.
+    pub(crate) skill: Option<Vec<String>>,
     /// The first mistake. Parsing goes on, to learn the format in which to report it.
     pub(crate) mistake: Option<String>,
     level: Option<&'static Command>,
@@ -66,6 +68,8 @@ impl Args {
             if word == "--" {
                 args.before_dashes = Some(args.words.len());
                 args.words.extend(rest.drain(..));
+            } else if word == "--skill" {
+                args.skill = Some(rest.drain(..).collect());
             } else if is_option(&word) {
                 args.option(&word, &mut rest);
             } else {

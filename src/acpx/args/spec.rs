@@ -233,6 +233,10 @@ pub(crate) static ROOT: Command = Command {
         ),
         opt("--mcp-config <path>", "Take the MCP servers from this file"),
         opt("--verbose", "Show the agent's stderr and debugging lines"),
+        opt(
+            "--skill <action>",
+            "The skill that teaches agents to use acpx: list, show, export or install",
+        ),
         opt("--serve-demo", "Be the demo agent, on stdin and stdout"),
     ],
     commands: &[

@@ -90,9 +90,9 @@ impl Family {
         self == Self::Claude
     }
 
-    /// Whether it can load settings from the checkout when it starts.
-    pub fn has_project_settings(self) -> bool {
-        !super::project::names(self).is_empty()
+    /// Whether the checkout around `cwd` has settings that it would load when it starts.
+    pub fn has_settings_in(self, cwd: &std::path::Path) -> bool {
+        !super::project::settings_of(self, cwd).is_empty()
     }
 
     /// The variable by which a user chooses the mode that it starts in.
@@ -145,7 +145,8 @@ impl Family {
         self == Self::Cursor
     }
 
-    pub(crate) fn config_id(self, id: &str) -> &str {
+    /// The id under which it offers the option that users call `id`.
+    pub fn config_id(self, id: &str) -> &str {
         if self == Self::CodexByZed && id == "thought_level" { "reasoning_effort" } else { id }
     }
 

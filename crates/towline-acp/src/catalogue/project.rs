@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Family;
 
-pub(super) fn names(family: Family) -> &'static [&'static str] {
+fn names(family: Family) -> &'static [&'static str] {
     match family {
         Family::Claude => &[".claude/settings.json", ".claude/settings.local.json"],
         Family::Codex => &[".codex/config.toml", ".codex/hooks.json", ".codex/rules"],

@@ -57,7 +57,7 @@ pub(super) async fn write(gate: Gate, request: Frame) -> Result<Value, RpcError>
 
 struct Target {
     shown: String,
-    root: PathBuf,
+    root: Dir,
     relative: PathBuf,
 }
 
@@ -70,13 +70,11 @@ impl Target {
         }
         let path = Path::new(&*given).clean();
         let shown = path.to_string_lossy().into_owned();
-        let root = gate.session()?.cwd.canonicalize()?;
-        let resolved = path.ancestors().find_map(|existing| {
-            let mut real = existing.canonicalize().ok()?;
-            real.extend(path.strip_prefix(existing).ok()?);
-            Some(real)
-        });
-        match resolved.as_ref().and_then(|real| real.strip_prefix(&root).ok()) {
+        let cwd = &gate.session()?.cwd;
+        let root = Dir::open_ambient_dir(cwd, cap_std::ambient_authority())?;
+        let stays_inside = |relative: &&Path| root.metadata(relative).is_ok();
+        let plain = path.strip_prefix(cwd).ok().filter(stays_inside).map(Path::to_owned);
+        match plain.or_else(|| resolved_inside(&path, cwd)) {
             Some(relative) => Ok(Self { relative: Path::new(".").join(relative), shown, root }),
             None => Err(RpcError::internal(format_args!(
                 "Path is outside allowed cwd subtree: {shown}"
@@ -89,11 +87,10 @@ impl Target {
     }
 
     /// Opening a FIFO or a device could block for ever.
-    fn directory(&self) -> io::Result<Dir> {
-        let directory = Dir::open_ambient_dir(&self.root, cap_std::ambient_authority())?;
-        match directory.metadata(&self.relative) {
+    fn directory(&self) -> io::Result<&Dir> {
+        match self.root.metadata(&self.relative) {
             Ok(found) if !found.is_file() => Err(io::Error::other("not a regular file")),
-            _ => Ok(directory),
+            _ => Ok(&self.root),
         }
     }
 
@@ -130,4 +127,12 @@ impl Target {
     fn failure(&self, error: &io::Error) -> RpcError {
         RpcError::internal(format_args!("{}: {error}", self.shown))
     }
+}
+
+/// `path` relative to `cwd`, with the links in as much of it as exists resolved.
+fn resolved_inside(path: &Path, cwd: &Path) -> Option<PathBuf> {
+    let (existing, mut real) =
+        path.ancestors().find_map(|start| Some((start, start.canonicalize().ok()?)))?;
+    real.extend(path.strip_prefix(existing).ok()?);
+    real.strip_prefix(cwd.canonicalize().ok()?).ok().map(Path::to_owned)
 }

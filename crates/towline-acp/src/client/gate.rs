@@ -50,7 +50,7 @@ impl Gate {
         });
         let permissions = match (&turn, &session) {
             (Some(turn), _) => turn.permissions.clone(),
-            (None, Some(_)) => shared.config.permissions.clone(),
+            (None, Some(session)) => session.permissions_or(&shared.config.permissions),
             (None, None) => Permissions::deny_all(),
         };
         let gate = Self { family: shared.family(), session, turn, permissions };

@@ -71,6 +71,11 @@ impl Client {
         self.shared.info()
     }
 
+    /// Which known agent it is, by its name or else its command.
+    pub fn family(&self) -> crate::catalogue::Family {
+        self.shared.family()
+    }
+
     /// The agent's process id, if it was launched.
     pub fn pid(&self) -> Option<u32> {
         self.shared.pid

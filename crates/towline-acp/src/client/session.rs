@@ -68,6 +68,11 @@ impl Session {
         self.state().inner.lock().settings.clone()
     }
 
+    /// Replaces the client's permissions for this session, between turns too.
+    pub fn set_permissions(&self, permissions: crate::Permissions) {
+        self.state().inner.lock().permissions = Some(permissions);
+    }
+
     /// Starts a turn. Read its updates with [`Turn::next`], or just await it for the outcome.
     pub fn run(&self, prompt: impl Into<Prompt>) -> Turn {
         self.run_with(prompt, TurnOptions::default())

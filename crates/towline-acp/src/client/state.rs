@@ -31,6 +31,8 @@ pub(super) struct SessionInner {
     pub(super) settings: Settings,
     /// The agent's mode, if the user chose it.
     pub(super) chosen_mode: Option<String>,
+    /// In place of the client's.
+    pub(super) permissions: Option<Permissions>,
     pub(super) tools: ToolCalls<CallNote>,
     pub(super) turn: Option<Arc<TurnState>>,
     /// Starts once `turn`, which is cancelled, has ended.
@@ -63,6 +65,7 @@ impl SessionState {
         let inner = SessionInner {
             settings: Settings::default(),
             chosen_mode,
+            permissions: None,
             tools: ToolCalls::default(),
             turn: None,
             next_turn: None,
@@ -75,6 +78,10 @@ impl SessionState {
 
     pub(super) fn id(&self) -> Arc<str> {
         self.id.get().cloned().unwrap_or_default()
+    }
+
+    pub(super) fn permissions_or(&self, of_client: &Permissions) -> Permissions {
+        self.inner.lock().permissions.as_ref().unwrap_or(of_client).clone()
     }
 
     pub(super) fn is_busy(&self) -> bool {

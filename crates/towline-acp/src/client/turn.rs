@@ -84,8 +84,9 @@ pub struct Turn {
 impl Turn {
     pub(super) fn start(session: &Session, prompt: Prompt, mut options: TurnOptions) -> Self {
         let permissions = options.permissions.take();
-        let permissions =
-            permissions.unwrap_or_else(|| session.shared().config.permissions.clone());
+        let permissions = permissions.unwrap_or_else(|| {
+            session.state().permissions_or(&session.shared().config.permissions)
+        });
         let state = Arc::new(TurnState::new(permissions, options.keep_text, options.stream));
         let sessions = session.shared().sessions.lock();
         let namesake_is_busy = sessions.namesake_is_busy(session.state());

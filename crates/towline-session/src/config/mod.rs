@@ -22,7 +22,9 @@ use towline_acp::catalogue::AgentCommand;
 use towline_acp::schema::McpServer;
 pub use trust::Trust;
 
-use crate::{Failure, Home, text_file};
+use towline_model::Failure;
+
+use crate::{Home, text_file};
 
 /// A number of seconds to the millisecond, unless it is past acpx's limit of about 24 days.
 pub fn duration(seconds: f64) -> Option<Duration> {

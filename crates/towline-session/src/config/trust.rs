@@ -11,9 +11,7 @@ use towline_acp::catalogue::project_settings;
 
 use super::{ConfigError, Source};
 use crate::text_file::LARGEST_SETTINGS;
-use crate::{Home, write_private};
-
-const FORMAT: u32 = 1;
+use crate::{FORMAT, Home, write_private};
 
 /// The store of pins.
 #[derive(Debug)]

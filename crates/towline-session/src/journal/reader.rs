@@ -1,0 +1,227 @@
+use std::fs::File;
+
+use towline_acp::wire::Frame;
+use towline_model::{Aside, Cursor, Event, InvalidCursor};
+use towline_process::local::file_id;
+
+use super::{FileLines, Marker, Position, segments};
+use crate::store::{At, Files, StoreError};
+
+/// Reads a session's journal and side log as one stream, and follows them as they grow.
+#[derive(Debug)]
+pub struct Reader {
+    files: Files,
+    journal: Option<FileLines>,
+    at: Position,
+    side: Side,
+    cursor: Cursor,
+    /// The turn of the event last returned.
+    request_id: Option<String>,
+    /// Events up to here are passed over.
+    skip_to: Cursor,
+}
+
+#[derive(Debug, Default)]
+struct Side {
+    wanted: bool,
+    lines: Option<FileLines>,
+    next: Option<Box<Aside>>,
+    /// It was at its end when the journal was last read, so has nothing that is due yet.
+    dry: bool,
+}
+
+impl Reader {
+    /// From a position that the session's owner gave.
+    pub fn at(files: &Files, position: &Position) -> Self {
+        Self {
+            files: files.clone(),
+            journal: None,
+            at: position.clone(),
+            side: Side { wanted: true, ..Side::default() },
+            cursor: Cursor { sequence: position.sequence, asides: 0 },
+            request_id: position.request_id.clone(),
+            skip_to: Cursor::default(),
+        }
+    }
+
+    /// From just after `cursor`, or from the oldest event that is still stored.
+    pub fn after(files: &Files, cursor: Option<Cursor>) -> Result<Self, StoreError> {
+        let mut starts = anchored(files)?.into_iter().map(|(start, _)| start);
+        let Some(cursor) = cursor else {
+            let start = starts.next_back().unwrap_or_default();
+            let skip_to = Cursor { sequence: start.sequence, asides: 0 };
+            return Ok(Self { skip_to, ..Self::at(files, &start) });
+        };
+        let empty = (starts.len() == 0 && cursor.sequence == 0).then(Position::default);
+        let start = empty.or_else(|| starts.find(|start| start.sequence <= cursor.sequence));
+        let mut reader = Self::at(files, &start.ok_or(InvalidCursor::Expired)?);
+        while reader.at.sequence < cursor.sequence {
+            let line = reader.next_line()?.ok_or(InvalidCursor::Future)?;
+            reader.at.pass(Marker::read(&line).as_ref(), line.len());
+        }
+        Ok(Self { cursor, skip_to: cursor, request_id: reader.at.request_id.clone(), ..reader })
+    }
+
+    /// Leaves out the side log.
+    pub fn without_asides(self) -> Self {
+        Self { side: Side::default(), ..self }
+    }
+
+    /// Just after the event last returned.
+    pub fn cursor(&self) -> Cursor {
+        self.cursor
+    }
+
+    /// The turn that the last journal event belonged to.
+    pub fn request_id(&self) -> Option<&str> {
+        self.request_id.as_deref()
+    }
+
+    /// The turn that has started and, so far as has been read, not ended.
+    pub fn open_turn(&self) -> Option<&str> {
+        self.at.request_id.as_deref()
+    }
+
+    /// The next event, or `None` if there is none yet.
+    #[expect(clippy::should_implement_trait, reason = "`None` is not the end")]
+    pub fn next(&mut self) -> Result<Option<Event>, StoreError> {
+        let has_line = self.has_line()?;
+        if let Some(aside) = self.due_aside()? {
+            self.cursor = Cursor { sequence: self.at.sequence, asides: aside.number };
+            return Ok(Some(Event::Aside(aside)));
+        }
+        let Some(line) = self.journal.as_mut().filter(|_| has_line).and_then(FileLines::buffered)
+        else {
+            return Ok(None);
+        };
+        let (marker, offset) = (Marker::read(&line), self.at.offset);
+        self.at.pass(marker.as_ref(), line.len());
+        self.cursor = Cursor { sequence: self.at.sequence, asides: 0 };
+        let event = match marker {
+            Some(Marker::TurnStarted { request_id }) => {
+                self.request_id = Some(request_id);
+                Some(Event::TurnStarted)
+            }
+            Some(Marker::TurnResult { request_id, result }) => {
+                self.request_id = Some(request_id);
+                Some(Event::TurnResult(result))
+            }
+            Some(Marker::Segment { .. }) => None,
+            None => {
+                self.request_id.take_if(|_| self.at.request_id.is_none());
+                Frame::parse(line).map(Event::Message)
+            }
+        };
+        event.map(Some).ok_or_else(|| StoreError::Corrupt { path: self.current_path(), offset })
+    }
+
+    fn next_line(&mut self) -> Result<Option<bytes::Bytes>, StoreError> {
+        Ok(if self.has_line()? {
+            self.journal.as_mut().and_then(FileLines::buffered)
+        } else {
+            None
+        })
+    }
+
+    #[inline]
+    fn has_line(&mut self) -> Result<bool, StoreError> {
+        if self.journal.as_mut().is_some_and(|lines| lines.line_end().is_some()) {
+            return Ok(true);
+        }
+        self.side.dry = false;
+        let active = self.files.segment(0);
+        let mut superseded = false;
+        loop {
+            if let Some(lines) = &mut self.journal {
+                while lines.line_end().is_none() && lines.fill().at(&active)? {}
+                if lines.line_end().is_some() {
+                    return Ok(true);
+                }
+                if !superseded {
+                    let newest = active.metadata().if_present(&active)?.map(|file| file_id(&file));
+                    if newest == Some(file_id(&lines.file().metadata().at(&active)?)) {
+                        return Ok(false);
+                    }
+                    // It may have grown between our last read and its rotation.
+                    superseded = true;
+                    continue;
+                }
+            }
+            if !self.open_segment()? {
+                return Ok(false);
+            }
+            superseded = false;
+        }
+    }
+
+    /// Opens the segment that holds the next event, and returns whether there is one.
+    fn open_segment(&mut self) -> Result<bool, StoreError> {
+        let moving_on = self.journal.is_some();
+        let wanted = if moving_on { self.at.sequence } else { self.at.segment };
+        let mut later = None;
+        // A listing that races with a rotation can miss a file.
+        for _ in 0..3 {
+            let mut found = anchored(&self.files)?;
+            found.retain(|(start, _)| {
+                start.segment >= wanted && !(moving_on && start.segment == self.at.segment)
+            });
+            later = found.pop();
+            if later.as_ref().is_none_or(|(start, _)| start.segment == wanted) {
+                break;
+            }
+        }
+        let Some((start, mut lines)) = later else { return Ok(false) };
+        // If the lock cannot be had, the segment is being deleted, and our handle still reads it.
+        let _ = lines.file().try_lock_shared();
+        let missing = start.sequence.saturating_sub(self.at.sequence);
+        if start.segment == self.at.segment && self.at.offset > 0 {
+            lines.seek(self.at.offset);
+        } else {
+            self.at = Position { side_offset: self.at.side_offset, ..start };
+            self.request_id.clone_from(&self.at.request_id);
+        }
+        self.journal = Some(lines);
+        if missing > 0 {
+            Err(StoreError::Gap { path: self.files.segment(0), missing })
+        } else {
+            Ok(true)
+        }
+    }
+
+    fn current_path(&self) -> std::path::PathBuf {
+        let id = |file: &File| file.metadata().ok().map(|file| file_id(&file));
+        let ours = self.journal.as_ref().and_then(|lines| id(lines.file()));
+        let all = segments(&self.files).unwrap_or_default();
+        self.files.segment(all.iter().find(|(_, file)| id(file) == ours).map_or(0, |(age, _)| *age))
+    }
+
+    #[inline]
+    fn due_aside(&mut self) -> Result<Option<Box<Aside>>, StoreError> {
+        while self.side.wanted && !self.side.dry && self.side.next.is_none() {
+            let path = self.files.side_log();
+            if self.side.lines.is_none() {
+                let file = File::open(&path).if_present(&path)?;
+                self.side.lines = file.map(|file| FileLines::new(file, self.at.side_offset));
+            }
+            let line =
+                self.side.lines.as_mut().map(FileLines::next).transpose().at(&path)?.flatten();
+            self.side.dry = line.is_none();
+            let aside = line.and_then(|line| serde_json::from_slice::<Box<Aside>>(&line).ok());
+            self.side.next =
+                aside.filter(|a| Cursor { sequence: a.after, asides: a.number } > self.skip_to);
+        }
+        Ok(self.side.next.take_if(|aside| aside.after <= self.at.sequence))
+    }
+}
+
+/// The segments that say where they begin, newest first, each read up to its first event.
+fn anchored(files: &Files) -> Result<Vec<(Position, FileLines)>, StoreError> {
+    let mut found = Vec::new();
+    for (age, file) in segments(files)? {
+        let mut lines = FileLines::new(file, 0);
+        found.extend(
+            Position::of_segment(&mut lines).at(&files.segment(age))?.map(|start| (start, lines)),
+        );
+    }
+    Ok(found)
+}

@@ -1,0 +1,191 @@
+use std::fs::{self, File};
+
+use towline_acp::wire::Frame;
+use towline_model::{Aside, Note, TurnResult};
+
+use super::appender::{Appender, line_start, set_aside_torn_line};
+use super::{FileLines, KEPT_SEGMENTS, MOST_SEGMENTS, Marker, Position, segments};
+use crate::store::{At, Files, StoreError};
+use crate::{FORMAT, now};
+
+/// Appends to a session's journal and side log. Nothing is on disk until [`flush`](Self::flush).
+#[derive(Debug)]
+pub(crate) struct Writer {
+    files: Files,
+    journal: Appender,
+    side: Appender,
+    end: Position,
+    segment_bytes: u64,
+    /// The `after` and `number` of the newest aside.
+    last_aside: (u64, u64),
+}
+
+impl Writer {
+    /// Carries on where the files end. `hint` is an earlier end, which saves reading up to it.
+    /// Also returns what to tell the user about repairs.
+    pub(crate) fn open(
+        files: &Files,
+        segment_bytes: u64,
+        hint: Option<&Position>,
+    ) -> Result<(Self, Vec<String>), StoreError> {
+        let mut notices = Vec::new();
+        let torn = files.own("torn-lines");
+        for path in [files.segment(0), files.side_log()] {
+            if set_aside_torn_line(&path, &torn)? {
+                notices.push(format!(
+                    "the last line of {} was cut short; it was moved to {}",
+                    path.display(),
+                    torn.display()
+                ));
+            }
+        }
+        let mut writer = Self {
+            files: files.clone(),
+            journal: Appender::new(files.segment(0)),
+            side: Appender::new(files.side_log()),
+            end: Position::default(),
+            segment_bytes,
+            last_aside: (0, 0),
+        };
+        writer.find_journal_end(hint)?;
+        writer.find_side_end()?;
+        Ok((writer, notices))
+    }
+
+    fn find_journal_end(&mut self, hint: Option<&Position>) -> Result<(), StoreError> {
+        let mut active_is_usable = true;
+        for (age, file) in segments(&self.files)? {
+            let path = self.files.segment(age);
+            let length = file.metadata().at(&path)?.len();
+            let mut lines = FileLines::new(file, 0);
+            let Some(start) = Position::of_segment(&mut lines).at(&path)? else {
+                // An import's history has no markers, and none may be added to it.
+                active_is_usable &= age > 0 || length == 0;
+                continue;
+            };
+            let fits = |hint: &&Position| {
+                hint.segment == start.segment
+                    && (start.offset..=length).contains(&hint.offset)
+                    && line_start(lines.file(), hint.offset).is_ok_and(|at| at == hint.offset)
+            };
+            self.end = hint.filter(fits).cloned().unwrap_or(start);
+            lines.seek(self.end.offset);
+            while let Some(line) = lines.next().at(&path)? {
+                self.end.pass(Marker::read(&line).as_ref(), line.len());
+            }
+            if age > 0 {
+                (self.end.segment, self.end.offset) = (self.end.sequence, 0);
+            }
+            break;
+        }
+        if active_is_usable { Ok(()) } else { self.rotate() }
+    }
+
+    fn find_side_end(&mut self) -> Result<(), StoreError> {
+        let path = self.files.side_log();
+        self.end.side_offset = 0;
+        let Some(file) = File::open(&path).if_present(&path)? else { return Ok(()) };
+        self.end.side_offset = file.metadata().at(&path)?.len();
+        let start = line_start(&file, self.end.side_offset.saturating_sub(1)).at(&path)?;
+        let line = FileLines::new(file, start).next().at(&path)?;
+        if let Some(last) = line.and_then(|line| serde_json::from_slice::<Aside>(&line).ok()) {
+            self.last_aside = (last.after, last.number);
+        }
+        Ok(())
+    }
+
+    /// Just after all that has been appended.
+    pub(crate) fn position(&self) -> Position {
+        self.end.clone()
+    }
+
+    /// The turn that has started and has no result.
+    pub(crate) fn open_turn(&self) -> Option<&str> {
+        self.end.request_id.as_deref()
+    }
+
+    /// How many bytes a failed flush has left in memory.
+    pub(crate) fn backlog(&self) -> usize {
+        self.journal.backlog() + self.side.backlog()
+    }
+
+    #[inline]
+    pub(crate) fn message(&mut self, frame: &Frame) {
+        self.append(frame.bytes(), None);
+    }
+
+    pub(crate) fn start_turn(&mut self, id: &str) {
+        let marker = Marker::TurnStarted { request_id: id.to_owned() };
+        self.append(&marker.line(), Some(&marker));
+    }
+
+    pub(crate) fn end_turn(&mut self, result: TurnResult) {
+        if let Some(request_id) = self.end.request_id.clone() {
+            let marker = Marker::TurnResult { request_id, result: Box::new(result) };
+            self.append(&marker.line(), Some(&marker));
+        }
+    }
+
+    pub(crate) fn note(&mut self, request_id: Option<&str>, note: Note) {
+        let after = self.end.sequence;
+        let number = if self.last_aside.0 == after { self.last_aside.1 + 1 } else { 1 };
+        self.last_aside = (after, number);
+        let aside =
+            Aside { after, number, time: now(), request_id: request_id.map(str::to_owned), note };
+        let header = (self.end.side_offset == 0)
+            .then(|| serde_json::json!({"format": FORMAT, "recordId": self.files.id()}));
+        for line in
+            header.into_iter().chain([serde_json::json!(aside)]).map(|json| json.to_string())
+        {
+            self.side.push(line.as_bytes());
+            self.end.side_offset += line.len() as u64 + 1;
+        }
+        // A failure is reported by the caller's flush.
+        let _ = self.flush();
+    }
+
+    #[inline]
+    fn append(&mut self, line: &[u8], marker: Option<&Marker>) {
+        // If this fails the segment only grows, and flushing reports whatever is wrong.
+        if self.end.offset + line.len() as u64 >= self.segment_bytes
+            && self.end.sequence > self.end.segment
+        {
+            let _ = self.journal.flush().and_then(|()| self.rotate());
+        }
+        if self.end.offset == 0 {
+            let Position { sequence, messages: message_sequence, .. } = self.end;
+            let (record_id, request_id) = (self.files.id().to_owned(), self.end.request_id.clone());
+            let anchor =
+                Marker::Segment { record_id, sequence, message_sequence, request_id }.line();
+            self.journal.push(&anchor);
+            self.end.offset = anchor.len() as u64 + 1;
+        }
+        self.journal.push(line);
+        self.end.pass(marker, line.len());
+    }
+
+    /// The side log goes first: a reader that sees a journal event must find the asides before it.
+    pub(crate) fn flush(&mut self) -> Result<(), StoreError> {
+        self.side.flush()?;
+        self.journal.flush()
+    }
+
+    fn rotate(&mut self) -> Result<(), StoreError> {
+        let mut kept = segments(&self.files)?;
+        // A reader holds a shared lock on the segment that it is in.
+        while let Some((age, file)) = kept.last()
+            && age + 1 >= KEPT_SEGMENTS
+            && (age + 1 >= MOST_SEGMENTS || file.try_lock().is_ok())
+        {
+            fs::remove_file(self.files.segment(*age)).at(&self.files.segment(*age))?;
+            kept.pop();
+        }
+        for (age, _) in kept.iter().rev() {
+            fs::rename(self.files.segment(*age), self.files.segment(age + 1))
+                .at(&self.files.segment(*age))?;
+        }
+        self.journal = Appender::new(self.files.segment(0));
+        (self.end.segment, self.end.offset) = (self.end.sequence, 0);
+        Ok(())
+    }
+}

@@ -1,0 +1,160 @@
+//! A connection to a session's owner, which is started if there is none.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::time::{Instant, sleep, timeout_at};
+use towline_acp::wire::{self, Frame, Inbox, Peer};
+use towline_model::Failure;
+
+use crate::lock;
+use crate::owner::Started;
+use crate::owner::protocol::{self, OwnerSpec, queue_failure};
+use crate::store::Files;
+
+/// For an owner to start, or for one that is leaving to make way.
+const PATIENCE: Duration = Duration::from_secs(60);
+const POLL: Duration = Duration::from_millis(15);
+
+/// The program that runs [`owner::run`](crate::owner::run), with its arguments.
+pub type OwnerProgram = [std::ffi::OsString];
+
+pub(crate) struct Link {
+    pub(crate) peer: Peer,
+    pub(crate) inbox: Inbox,
+    /// What the owner sent while an answer was awaited.
+    pub(crate) early: std::collections::VecDeque<Frame>,
+}
+
+impl Link {
+    /// To the owner that is running now, if one of ours is.
+    pub(crate) fn existing(files: &Files) -> Option<Self> {
+        let (reader, writer) = towline_process::local::connect(&files.socket()).ok()?.into_split();
+        let options =
+            wire::Options { frame_limit: protocol::LARGEST_FRAME, ..wire::Options::default() };
+        let (peer, inbox) = wire::connect(reader, writer, options);
+        Some(Self { peer, inbox, early: Default::default() })
+    }
+
+    /// The answer, or `None` if the owner went away without giving one.
+    pub(crate) async fn call<T: DeserializeOwned>(
+        &mut self,
+        method: &str,
+        params: &impl Serialize,
+    ) -> Option<Result<T, Failure>> {
+        let mut reply = self.peer.start(method, params, |_| {});
+        let reply = loop {
+            tokio::select! {
+                biased;
+                reply = &mut reply => break reply.ok()?,
+                frame = self.inbox.next() => self.early.extend(frame.ok().filter(|f| !f.is(protocol::ADVANCED))),
+            }
+        };
+        Some(match reply.error() {
+            Some(error) => Err(protocol::from_rpc(&error)),
+            None => reply.result().try_decode().map_err(|problem| {
+                queue_failure(
+                    "QUEUE_PROTOCOL_UNEXPECTED_RESPONSE",
+                    format_args!(
+                        "Queue owner returned unexpected response ({problem}); outcome unknown"
+                    ),
+                    false,
+                )
+            }),
+        })
+    }
+
+    /// Has some owner answer a request that is safe to repeat. Also says whether we started it.
+    pub(crate) async fn deliver<T: DeserializeOwned>(
+        files: &Files,
+        spec: &OwnerSpec,
+        program: &OwnerProgram,
+        method: &str,
+        params: &impl Serialize,
+    ) -> Result<(Self, bool, Result<T, Failure>), Failure> {
+        let deadline = Instant::now() + PATIENCE;
+        let mut losses = 0;
+        loop {
+            let reaching = timeout_at(deadline, Self::reach(files, spec, program)).await;
+            let (mut link, started) = reaching.map_err(|_| not_accepting())??;
+            match link.call(method, params).await {
+                Some(Err(failure))
+                    if protocol::is_leaving(&failure) && Instant::now() < deadline => {}
+                Some(answer) => return Ok((link, started, answer)),
+                None if losses < 5 => losses += 1,
+                None => {
+                    let message =
+                        "Queue owner disconnected before acknowledging request; outcome unknown";
+                    return Err(queue_failure("QUEUE_DISCONNECTED_BEFORE_ACK", message, false));
+                }
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    async fn reach(
+        files: &Files,
+        spec: &OwnerSpec,
+        program: &OwnerProgram,
+    ) -> Result<(Self, bool), Failure> {
+        let (mut starting, mut started) = (None, false);
+        loop {
+            if let Some(link) = Self::existing(files) {
+                return Ok((link, started));
+            }
+            if let Some(holder) = files.lease_holder().filter(|holder| !holder.is_ours()) {
+                return Err(holder.refusal());
+            }
+            // One caller starts it, and the others then find it there.
+            if starting.is_none() {
+                starting = Some(lock::wait(&files.own("start.lock")).await?);
+                continue;
+            }
+            match start(spec, program).await? {
+                Started::Ready => started = true,
+                Started::Busy => sleep(2 * POLL).await,
+                Started::Failed(failure) => return Err(failure),
+            }
+        }
+    }
+}
+
+pub(crate) fn not_accepting() -> Failure {
+    queue_failure(
+        "QUEUE_NOT_ACCEPTING_REQUESTS",
+        "Session queue owner is running but not accepting queue requests",
+        true,
+    )
+}
+
+async fn start(spec: &OwnerSpec, program: &OwnerProgram) -> Result<Started, Failure> {
+    let starting = async {
+        let (program, args) = program.split_first().ok_or(std::io::ErrorKind::InvalidInput)?;
+        let mut command = std::process::Command::new(program);
+        command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        towline_process::make_independent(&mut command);
+        let mut owner = tokio::process::Command::from(command).spawn()?;
+        let (mut stdin, stdout) =
+            owner.stdin.take().zip(owner.stdout.take()).ok_or(std::io::ErrorKind::BrokenPipe)?;
+        stdin.write_all(&serde_json::to_vec(spec)?).await?;
+        drop(stdin);
+        let mut line = String::new();
+        if BufReader::new(stdout).read_line(&mut line).await? == 0 {
+            return Err(std::io::Error::other(format!(
+                "it ended at once ({})",
+                owner.wait().await?
+            )));
+        }
+        Ok(serde_json::from_str(&line)?)
+    };
+    starting.await.map_err(|error: std::io::Error| {
+        queue_failure(
+            "QUEUE_OWNER_START_FAILED",
+            format_args!("Cannot start the session's owner: {error}"),
+            false,
+        )
+    })
+}

@@ -1,0 +1,424 @@
+//! Does what the [`Machine`] decides, and tells it what came of that.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use towline_acp::json::JsonBuf;
+use towline_acp::wire::Peer;
+use towline_acp::{Ending, Mode};
+use towline_model::{Failure, Note, Origin, Report};
+
+use super::connect::{Connected, Posture, Purpose, connect};
+use super::machine::{ControlId, Effect, Fate, Input, Machine, PromptId, Refusal};
+use super::protocol::{
+    self, Accepted, Changed, Control, OwnerSpec, Setting, Submit, queue_failure,
+};
+use super::recorder::Recorder;
+use super::stored_queue::{Stored, StoredQueue};
+use super::work::{self, Asker};
+use crate::journal::Position;
+use crate::lease::Ownership;
+use crate::now;
+
+const CLOSE_WAIT: Duration = Duration::from_secs(5);
+
+pub(super) type Reply<T> = oneshot::Sender<Result<T, Failure>>;
+
+/// What a client wants of the owner.
+pub(super) enum Request {
+    Submit(Box<Submit>, Peer, Reply<Accepted>),
+    Cancel(Option<PromptId>, Reply<bool>),
+    Control(Control, Reply<Changed>),
+    Close(Reply<()>),
+}
+
+/// The end of something that the shell began.
+pub(super) enum Done {
+    Connect(Result<Connected, Failure>),
+    Turn(Report),
+    Control,
+    Agent(Ending),
+}
+
+struct Prompt {
+    stored: Stored,
+    caller: Option<Peer>,
+    asker: Asker,
+    sent: bool,
+}
+
+pub(super) struct Shell {
+    pub(super) machine: Machine,
+    pub(super) ownership: Ownership,
+    pub(super) tasks: JoinSet<Done>,
+    pub(super) closers: Vec<Reply<()>>,
+    /// Set once the machine has retired: whether the session is to be closed.
+    pub(super) retired: Option<bool>,
+    spec: OwnerSpec,
+    recorder: Arc<Recorder>,
+    queue: StoredQueue,
+    prompts: HashMap<PromptId, Prompt>,
+    /// Prompts from an earlier owner, whose callers may come back for them, and where they begin.
+    inherited: (HashSet<PromptId>, Position),
+    controls: HashMap<ControlId, (Control, Reply<Changed>)>,
+    next_control: ControlId,
+    agent: Option<Connected>,
+    /// Cancels the connecting, or stops the agent that it gave.
+    stop_agent: CancellationToken,
+    /// Cancelled once the session is to be closed, which the agent is then told.
+    closing: CancellationToken,
+    cancel_turn: CancellationToken,
+    /// Why the latest connecting failed, or how the latest turn went, for the effect that follows.
+    news: Report,
+}
+
+impl Shell {
+    pub(super) fn new(
+        spec: OwnerSpec,
+        ownership: Ownership,
+        recorder: Arc<Recorder>,
+        queue: StoredQueue,
+        stored: Vec<Stored>,
+    ) -> Self {
+        let position = recorder.position();
+        let ids = stored.iter().map(|stored| stored.job.request_id.clone());
+        let inherited =
+            (ids.chain(recorder.read(|r| r.head.last_request_id.clone())).collect(), position);
+        let (mut order, mut prompts) = (Vec::new(), HashMap::new());
+        for stored in stored.into_iter().filter(|_| !spec.transient) {
+            let id = stored.job.request_id.clone();
+            if stored.mcp_fingerprint == spec.mcp_fingerprint() {
+                order.push(id.clone());
+                prompts.insert(
+                    id,
+                    Prompt { stored, caller: None, asker: Asker::default(), sent: false },
+                );
+            } else if stored.remove().is_ok() {
+                let why = "was accepted under another MCP config, and has not run";
+                let failure = queue_failure(
+                    "QUEUE_MCP_CONFIG_CONFLICT",
+                    format_args!("The prompt {why}"),
+                    false,
+                );
+                recorder.settle(&id, failure.into(), Some(stored.job.prompt));
+                let log = recorder.files().side_log();
+                recorder.tell_next_caller(&format!(
+                    "waiting prompt {id} {why}; its text is in {}",
+                    log.display()
+                ));
+            }
+        }
+        let ttl = if spec.transient { Some(Duration::ZERO) } else { spec.ttl };
+        Self {
+            machine: Machine::new(Instant::now(), spec.queue_depth, ttl, order),
+            ownership,
+            tasks: JoinSet::new(),
+            closers: Vec::new(),
+            retired: None,
+            spec,
+            recorder,
+            queue,
+            prompts,
+            inherited,
+            controls: HashMap::new(),
+            next_control: 0,
+            agent: None,
+            stop_agent: CancellationToken::new(),
+            closing: CancellationToken::new(),
+            cancel_turn: CancellationToken::new(),
+            news: Report::default(),
+        }
+    }
+
+    pub(super) fn feed(&mut self, input: Input) {
+        let mut inputs = VecDeque::from([input]);
+        while let Some(input) = inputs.pop_front() {
+            for effect in self.machine.handle(Instant::now(), input) {
+                inputs.extend(self.perform(effect));
+            }
+        }
+    }
+
+    pub(super) fn request(&mut self, request: Request) {
+        match request {
+            Request::Submit(submit, peer, reply) => drop(reply.send(self.submit(*submit, peer))),
+            Request::Cancel(id, reply) => {
+                let id = id
+                    .or(self.machine.running().cloned())
+                    .filter(|id| self.prompts.contains_key(id));
+                let _ = reply.send(Ok(id.is_some()));
+                id.into_iter().for_each(|id| self.feed(Input::Cancel(id)));
+            }
+            Request::Control(_, reply) if self.machine.is_leaving() => {
+                drop(reply.send(Err(protocol::leaving())))
+            }
+            Request::Control(control, reply) => {
+                self.next_control += 1;
+                self.controls.insert(self.next_control, (control, reply));
+                self.feed(Input::Control(self.next_control));
+            }
+            Request::Close(reply) => {
+                self.closers.push(reply);
+                self.closing.cancel();
+                self.feed(Input::Close);
+            }
+        }
+    }
+
+    fn submit(&mut self, submit: Submit, peer: Peer) -> Result<Accepted, Failure> {
+        let id = submit.job.request_id.clone();
+        if self.spec.transient || self.machine.is_leaving() {
+            return Err(protocol::leaving());
+        }
+        let (caller, asker) =
+            ((!submit.detached).then(|| peer.clone()), submit.can_ask.then_some(peer));
+        if self.inherited.0.contains(&id) || self.prompts.contains_key(&id) {
+            if let Some(prompt) = self.prompts.get_mut(&id) {
+                (prompt.caller, *prompt.asker.lock()) = (caller, asker);
+            }
+            return Ok(Accepted {
+                position: self.inherited.1.clone(),
+                notices: self.recorder.take_notices(),
+            });
+        }
+        if submit.rejoin || id.is_empty() {
+            return Err(queue_failure(
+                "QUEUE_REQUEST_UNKNOWN",
+                format_args!("The session has no prompt {id:?}"),
+                false,
+            ));
+        }
+        if !submit.any_mcp && submit.mcp_choice != self.spec.mcp_choice() {
+            let message = "Session queue owner uses a different MCP config; close the session before retrying";
+            return Err(queue_failure("QUEUE_MCP_CONFIG_CONFLICT", message, false));
+        }
+        self.machine.admit().map_err(|refusal| match refusal {
+            Refusal::Leaving => protocol::leaving(),
+            Refusal::Full(waiting) => {
+                let message = format!(
+                    "Queue owner is overloaded ({waiting}/{} queued)",
+                    self.spec.queue_depth
+                );
+                queue_failure("QUEUE_OWNER_OVERLOADED", message, true)
+            }
+        })?;
+        self.recorder.check_writable()?;
+        // A prompt that starts at once, with its caller watching, need not wait for the device.
+        let sync = submit.detached || self.machine.running().is_some();
+        let stored = self.queue.store(submit.job, self.spec.mcp_fingerprint(), sync)?;
+        let position = self.recorder.position();
+        self.recorder.note(Some(&id), Note::Queued);
+        self.prompts.insert(
+            id.clone(),
+            Prompt { stored, caller, asker: Arc::new(asker.into()), sent: false },
+        );
+        let notices = self.recorder.take_notices();
+        self.feed(Input::Submit(id));
+        Ok(Accepted { position, notices })
+    }
+
+    pub(super) fn finished(&mut self, done: Done) {
+        let input = match done {
+            Done::Connect(Ok(connected)) => {
+                self.ownership.an_agent_runs();
+                self.watch_agent(&connected);
+                self.agent = Some(connected);
+                Input::Connected
+            }
+            Done::Connect(Err(failure)) => {
+                self.ownership.no_agent_runs();
+                self.news = failure.into();
+                Input::ConnectFailed
+            }
+            Done::Turn(report) => {
+                self.news = report;
+                Input::TurnOver
+            }
+            Done::Control => Input::ControlOver,
+            Done::Agent(ending) => {
+                self.agent = None;
+                self.ownership.no_agent_runs();
+                self.note_ending(&ending);
+                Input::AgentGone
+            }
+        };
+        self.feed(input);
+    }
+
+    /// A turn that cannot be recorded must not go on, and its caller will never read why.
+    pub(super) fn cannot_record(&mut self, failure: &Failure) {
+        if let Some(id) = self.machine.running().cloned() {
+            self.drop_caller(&id, failure);
+            self.feed(Input::Cancel(id));
+        }
+    }
+
+    /// Tells the callers of prompts that stay stored that there is nothing more to wait for.
+    pub(super) fn dismiss_callers(&mut self) {
+        let failure = protocol::leaving()
+            .with_context("the prompt stays queued, and runs before the session's next one");
+        for id in self.prompts.keys().cloned().collect::<Vec<_>>() {
+            self.drop_caller(&id, &failure);
+        }
+    }
+
+    fn drop_caller(&mut self, id: &str, failure: &Failure) {
+        if let Some(caller) = self.prompts.get_mut(id).and_then(|prompt| prompt.caller.take()) {
+            let _ = caller.notify(protocol::DROPPED, json!({"requestId": id, "failure": failure}));
+        }
+    }
+
+    fn perform(&mut self, effect: Effect) -> Option<Input> {
+        match effect {
+            Effect::Begin(id) => self.recorder.begin(&id),
+            Effect::Connect => self.connect(),
+            Effect::Send(id) => return self.send(&id),
+            Effect::CancelTurn => self.cancel_turn.cancel(),
+            Effect::Settle(id, fate) => self.settle(&id, fate),
+            Effect::RunControl(id) => return self.run_control(id),
+            Effect::FailControl(id) => {
+                let failure = self.news.failure.clone().filter(|_| !self.machine.is_leaving());
+                let (_, reply) = self.controls.remove(&id)?;
+                let _ = reply.send(Err(failure.unwrap_or_else(protocol::leaving)));
+            }
+            Effect::StopAgent => self.stop_agent.cancel(),
+            Effect::Retire { close } => self.retired = Some(close),
+        }
+        None
+    }
+
+    fn connect(&mut self) {
+        let job = self.machine.running().and_then(|id| self.prompts.get(id)).map(|p| &p.stored.job);
+        let control =
+            self.controls.iter().min_by_key(|(id, _)| **id).map(|(_, (control, _))| control);
+        let purpose = Purpose {
+            deny_all: job.is_some_and(|job| job.mode == Mode::DenyAll),
+            timeout: job
+                .map_or(control.and_then(|c| c.timeout_ms), |job| job.timeout_ms)
+                .map(Duration::from_millis),
+            replacing: control
+                .map(|c| c.setting.clone())
+                .or(job.and_then(|job| job.model.clone()).map(Setting::Model)),
+        };
+        self.stop_agent = CancellationToken::new();
+        self.ownership.an_agent_runs();
+        let (setup, recorder, stop) =
+            (self.spec.setup.clone(), Arc::clone(&self.recorder), self.stop_agent.clone());
+        self.tasks.spawn(async move {
+            let connected = stop.run_until_cancelled(connect(setup, &recorder, &purpose)).await;
+            recorder.end_replay(true);
+            Done::Connect(connected.unwrap_or_else(|| Err(protocol::leaving())))
+        });
+    }
+
+    fn watch_agent(&mut self, connected: &Connected) {
+        let (session, stop, closing) =
+            (connected.session.clone(), self.stop_agent.clone(), self.closing.clone());
+        self.tasks.spawn(async move {
+            let client = session.client();
+            if stop.run_until_cancelled(client.ended()).await.is_none() && closing.is_cancelled() {
+                // The session is closed here whatever the agent makes of it.
+                let _ = tokio::time::timeout(CLOSE_WAIT, session.close()).await;
+            }
+            Done::Agent(client.close().await)
+        });
+    }
+
+    fn note_ending(&self, ending: &Ending) {
+        // An exit that we caused says nothing about the agent's health.
+        let expected = self.stop_agent.is_cancelled() || ending.stopped;
+        let exit = ending.exit.filter(|exit| !expected || exit.success()).unwrap_or_default();
+        let (code, signal) = (exit.code, exit.signal_name());
+        self.recorder.amend(|record| {
+            let head = &mut record.head;
+            (head.pid, head.last_agent_exit_at) = (None, Some(now()));
+            (head.last_agent_exit_code, head.last_agent_exit_signal) =
+                (JsonBuf::of(&code), JsonBuf::of(&signal));
+            head.last_agent_disconnect_reason =
+                Some(if expected { "connection_close" } else { "process_exit" }.into());
+        });
+        self.recorder.note(None, Note::AgentEnded { code, signal, expected });
+    }
+
+    fn send(&mut self, id: &str) -> Option<Input> {
+        let (prompt, agent) = (self.prompts.get_mut(id)?, self.agent.as_mut()?);
+        let (client, deny_all) = (agent.session.client(), prompt.stored.job.mode == Mode::DenyAll);
+        let needed = self
+            .recorder
+            .read(|r| Posture::of(client.family(), &self.spec.setup, &r.tail.acpx, deny_all));
+        // A fresh agent is used as it is, so that one which dies at once cannot make a loop.
+        if (agent.used && client.is_closed())
+            || (needed != agent.posture && (agent.used || deny_all))
+        {
+            return Some(Input::AgentUnfit);
+        }
+        agent.used = true;
+        let removed = self.recorder.check_writable().and_then(|()| Ok(prompt.stored.remove()?));
+        if let Err(failure) = removed {
+            self.news = failure.into();
+            return Some(Input::TurnOver);
+        }
+        prompt.sent = true;
+        self.cancel_turn = CancellationToken::new();
+        let (job, asker) = (std::mem::take(&mut prompt.stored.job), Arc::clone(&prompt.asker));
+        let (session, recorder, cancel) =
+            (agent.session.clone(), Arc::clone(&self.recorder), self.cancel_turn.clone());
+        self.tasks.spawn(async move {
+            Done::Turn(work::turn(&session, job, asker, &recorder, &cancel).await)
+        });
+        None
+    }
+
+    fn settle(&mut self, id: &str, fate: Fate) {
+        let mut report = match fate {
+            Fate::Ran | Fate::NoAgent => self.news.clone(),
+            Fate::Withdrawn => Report::withdrawn(),
+            Fate::Closed => Report::closed_first(),
+        };
+        if let Some(failure) = &mut report.failure {
+            failure.detail.get_or_insert_with(|| "QUEUE_RUNTIME_PROMPT_FAILED".into());
+            failure.origin =
+                if failure.origin == Origin::Cli { Origin::Runtime } else { failure.origin };
+        }
+        let Some(prompt) = self.prompts.get_mut(id) else { return };
+        let unsent = (!prompt.sent).then(|| std::mem::take(&mut prompt.stored.job.prompt));
+        if let Some(Err(error)) = unsent.is_some().then(|| prompt.stored.remove()) {
+            self.recorder.tell_next_caller(&format!(
+                "{error}; until it is removed, that prompt may yet run"
+            ));
+        }
+        self.recorder.settle(id, report, unsent);
+        if let Err(failure) = self.recorder.check_writable() {
+            self.drop_caller(id, &failure);
+        }
+        self.prompts.remove(id);
+    }
+
+    fn run_control(&mut self, id: ControlId) -> Option<Input> {
+        let (Some((control, reply)), Some(agent)) = (self.controls.remove(&id), &mut self.agent)
+        else {
+            return Some(Input::ControlOver);
+        };
+        let resumed = agent.resumed && !std::mem::replace(&mut agent.used, true);
+        let (session, recorder) = (agent.session.clone(), Arc::clone(&self.recorder));
+        self.tasks.spawn(async move {
+            let timeout = control.timeout_ms.map(Duration::from_millis);
+            let changed =
+                work::control(&session, &control.setting, timeout, &recorder).await.map(|()| {
+                    Changed {
+                        resumed,
+                        config_options: session.settings().raw_config_options().clone(),
+                        notices: recorder.take_notices(),
+                    }
+                });
+            let _ = reply.send(changed);
+            Done::Control
+        });
+        None
+    }
+}

@@ -1,0 +1,279 @@
+//! Making, changing and closing sessions.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep, timeout};
+use towline_acp::json::JsonBuf;
+use towline_acp::{Client, Error, Mode, Open, Permissions, Session};
+use towline_model::{Failure, Report};
+
+use crate::failure::explain;
+use crate::lease::Ownership;
+use crate::link::{Link, OwnerProgram, not_accepting};
+use crate::owner::connect::way_back;
+use crate::owner::protocol::{self, Cancel, Control};
+use crate::owner::recorder::Recorder;
+use crate::owner::stored_queue::StoredQueue;
+use crate::owner::{Changed, OwnerSpec, Setting};
+use crate::store::{Files, Head, Record, Scope, Store, StoreError};
+use crate::{AgentSetup, Observer, lock, now};
+
+/// Longer than an owner takes to cancel a turn, tell its agent and stop it.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(20);
+const ANSWER_PATIENCE: Duration = Duration::from_secs(10);
+
+/// A session to be made.
+pub struct Creation<'a> {
+    /// Its agent and directory.
+    pub setup: &'a AgentSetup,
+    /// Its name.
+    pub name: Option<String>,
+    /// An ACP session to adopt, in place of a new one.
+    pub resume: Option<String>,
+    /// Use the nearest open session, if there is one.
+    pub reuse: bool,
+}
+
+/// What came of a [`Creation`].
+#[derive(Debug)]
+pub struct Ensured {
+    /// The session.
+    pub head: Head,
+    /// Whether it is new.
+    pub created: bool,
+    /// The session that was closed to make way for it.
+    pub replaced: Option<String>,
+}
+
+impl Store {
+    /// Makes a session. One that it replaces is closed only once the new one exists.
+    pub async fn ensure(
+        &self,
+        creation: Creation<'_>,
+        observer: Arc<dyn Observer>,
+    ) -> Result<Ensured, Failure> {
+        let setup = creation.setup;
+        let scope = Scope {
+            agent: setup.agent.identity.clone(),
+            cwd: setup.cwd.clone(),
+            name: creation.name,
+        };
+        let _scope = lock::wait(&self.scope_lock(&scope)).await?;
+        let scopes = if creation.reuse { scope.outwards() } else { vec![scope.clone()] };
+        let earlier = match self.find_open(&scopes) {
+            Ok(Some(head)) if creation.reuse => {
+                return Ok(Ensured { head, created: false, replaced: None });
+            }
+            // Starting afresh is the way out that the error offers.
+            Err(damaged @ StoreError::Damaged { .. }) if !creation.reuse => {
+                observer.notice(&damaged.to_string());
+                None
+            }
+            earlier => earlier?,
+        };
+
+        // Two agents must never hold one ACP session.
+        let holders =
+            creation.resume.as_ref().map(|_| self.heads(Some(&scope.agent))).transpose()?;
+        let holder = holders.and_then(|all| {
+            all.sessions.into_iter().find(|h| Some(&h.acp_session_id) == creation.resume.as_ref())
+        });
+        let held = match &holder {
+            Some(head) => Some(self.files(&head.acpx_record_id).seize().await?),
+            None => None,
+        };
+        let started_at = now();
+        let client = setup.launch(Permissions::new(Mode::AskAll), false, &observer).await?;
+        let opened = open(&client, setup, creation.resume.as_deref()).await;
+        client.close().await;
+        let session = opened?;
+
+        let fill = |record: &mut Record| {
+            record.adopt(&session, started_at);
+            let head = &mut record.head;
+            (head.agent_command, head.agent_argv) =
+                (setup.agent.identity.clone(), setup.agent.argv.clone());
+            (head.cwd, head.name) = (scope.cwd.clone(), scope.name.clone());
+            (head.closed, head.closed_at, head.last_used_at) = (false, None, now());
+            let options = &mut record.tail.acpx.session_options;
+            *options = setup.tuning.clone().or(options);
+        };
+        let head = match held {
+            Some(held) => {
+                held.recorder.edit(fill)?;
+                held.recorder.read(|record| record.head.clone())
+            }
+            None => {
+                let made = self.create(session.id(), |files| {
+                    let mut record = Record::new(files, &scope.cwd);
+                    fill(&mut record);
+                    Ok(record)
+                });
+                made?.head
+            }
+        };
+        self.remember(&head);
+
+        let replaced =
+            earlier.map(|head| head.acpx_record_id).filter(|id| *id != head.acpx_record_id);
+        if let Some(id) = &replaced
+            && let Err(failure) = self.files(id).close().await
+        {
+            observer
+                .notice(&format!("the session that this replaces could not be closed: {failure}"));
+        }
+        Ok(Ensured { head, created: true, replaced })
+    }
+}
+
+async fn open(
+    client: &Client,
+    setup: &AgentSetup,
+    resume: Option<&str>,
+) -> Result<Session, Failure> {
+    let how = match resume {
+        None => Open::New,
+        Some(id) => way_back(client, id).ok_or_else(|| {
+            Failure::runtime(format_args!(
+                "Agent command \"{}\" does not support session/resume or session/load; cannot resume session {id}",
+                setup.agent.identity
+            ))
+        })?,
+    };
+    let session = client.open(how, &setup.session_options(false)).await.map_err(|error| {
+        let mut failure = explain(client, error);
+        if let Some(id) = resume {
+            failure.message = format!("Failed to resume ACP session {id}: {}", failure.message);
+        }
+        failure
+    })?;
+    if let Some(model) = &setup.tuning.model {
+        session.confirm_model(model).await.map_err(|error| explain(client, error))?;
+    }
+    Ok(session)
+}
+
+/// A session that this process owns for a moment, with no agent.
+struct Held {
+    recorder: Recorder,
+    waiting: Vec<crate::owner::stored_queue::Stored>,
+    _ownership: Ownership,
+}
+
+impl Files {
+    /// Cancels the running turn, and returns whether there was one.
+    pub async fn cancel(&self) -> Result<bool, Failure> {
+        let Some(mut link) = Link::existing(self) else {
+            return self
+                .lease_holder()
+                .filter(|holder| !holder.is_ours())
+                .map_or(Ok(false), |h| Err(h.refusal()));
+        };
+        let whichever = Cancel::default();
+        let asking = timeout(ANSWER_PATIENCE, link.call::<Value>(protocol::CANCEL, &whichever));
+        match asking.await.map_err(|_| not_accepting())? {
+            Some(Ok(answer)) => Ok(answer["cancelled"] == true),
+            Some(Err(failure)) if !protocol::is_leaving(&failure) => Err(failure),
+            Some(Err(_)) | None => Ok(false),
+        }
+    }
+
+    /// Ends the session's turn, its waiting prompts and its agent, and marks it closed.
+    pub async fn close(&self) -> Result<(), Failure> {
+        if let Some(mut link) = Link::existing(self)
+            && let Ok(Some(Ok(_))) =
+                timeout(CLOSE_PATIENCE, link.call::<Value>(protocol::CLOSE, &json!({}))).await
+        {
+            return Ok(());
+        }
+        let held = self.seize().await?;
+        for stored in held.waiting {
+            stored.remove()?;
+            held.recorder.settle(
+                &stored.job.request_id,
+                Report::closed_first(),
+                Some(stored.job.prompt),
+            );
+        }
+        Ok(held.recorder.edit(Record::close)?)
+    }
+
+    /// Takes the session from whoever has it.
+    async fn seize(&self) -> Result<Held, Failure> {
+        let deadline = Instant::now() + CLOSE_PATIENCE;
+        let ownership = loop {
+            // One of ours with no socket is starting, leaving, or doing just what we are.
+            let listens = || Link::existing(self).is_some();
+            if let Some(holder) =
+                self.lease_holder().filter(|holder| !holder.is_ours() || listens())
+            {
+                holder.retire().await?;
+            }
+            match Ownership::take(self).await? {
+                Some(ownership) => break ownership,
+                None if Instant::now() > deadline => return Err(not_accepting()),
+                None => sleep(Duration::from_millis(15)).await,
+            }
+        };
+        let (_, waiting, _) = StoredQueue::open(self)?;
+        let ids: Vec<String> = waiting.iter().map(|stored| stored.job.request_id.clone()).collect();
+        Ok(Held {
+            recorder: Recorder::open(self, &ids, Vec::new())?,
+            waiting,
+            _ownership: ownership,
+        })
+    }
+}
+
+/// Changes a setting now, in mid-turn too. With no owner, one is started for just this.
+pub async fn change_setting(
+    spec: &OwnerSpec,
+    program: &OwnerProgram,
+    setting: Setting,
+) -> Result<Changed, Failure> {
+    let files = Store::new(&spec.setup.home).files(&spec.record_id);
+    let control =
+        Control { setting, timeout_ms: spec.setup.timeout.map(|limit| limit.as_millis() as u64) };
+    let spec = OwnerSpec { transient: true, ..spec.clone() };
+    let (mut link, started, changed) =
+        Link::deliver(&files, &spec, program, protocol::CONTROL, &control).await?;
+    if started {
+        // Its socket closes once it has stopped the agent and let go of the session.
+        let _ = timeout(CLOSE_PATIENCE, async { while link.inbox.next().await.is_ok() {} }).await;
+    }
+    changed
+}
+
+/// Why an agent gave no list of its sessions.
+#[derive(Debug)]
+pub enum Unlisted {
+    /// It could not be started.
+    NoAgent(Failure),
+    /// It does not keep one.
+    Unsupported,
+    /// It tried.
+    Failed(Failure),
+}
+
+/// One page of the sessions that the agent itself has saved, as it wrote it.
+pub async fn list_from_agent(
+    setup: &AgentSetup,
+    params: Value,
+    observer: Arc<dyn Observer>,
+) -> Result<JsonBuf, Unlisted> {
+    let launched = setup.launch(Permissions::new(Mode::AskAll), false, &observer).await;
+    let client = launched.map_err(Unlisted::NoAgent)?;
+    let method = "session/list";
+    let page = if client.agent().offers(method) {
+        client.request(method, params).await
+    } else {
+        Err(Error::Unsupported(method))
+    };
+    client.close().await;
+    page.map_err(|error| match error {
+        Error::Unsupported(_) => Unlisted::Unsupported,
+        error => Unlisted::Failed(explain(&client, error)),
+    })
+}

@@ -1,0 +1,186 @@
+//! Reading and saving a record.
+//!
+//! The journal is the truth, and a record is a summary of it that may lag. A checkpoint says
+//! where in the journal a saved record stood, so loading brings it up to date, and can rebuild
+//! one that is damaged.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use towline_acp::json::JsonBuf;
+use towline_model::{Conversation, Event};
+
+use super::error::At;
+use super::record::SCHEMA;
+use super::{Files, Head, Record, StoreError, Tail};
+use crate::home::write_private_with;
+use crate::journal::{Position, Reader};
+use crate::{FORMAT, write_private};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Checkpoint {
+    format: u32,
+    /// The journal's end when the record was as below.
+    pub(crate) position: Position,
+    /// The agent's session is a replacement that has yet to be told the conversation.
+    pub(crate) recap_owed: bool,
+    head: Head,
+    tail: Tail,
+}
+
+/// A record as it stands now.
+#[derive(Debug)]
+pub struct Loaded {
+    /// With all that the journal has added since it was saved.
+    pub record: Record,
+    /// What to tell the user, if the file was damaged.
+    pub repair: Option<String>,
+    pub(crate) checkpoint: Option<Checkpoint>,
+}
+
+/// What a file in the sessions folder turned out to be.
+pub(super) enum Found<T> {
+    Record(T),
+    /// Gone, or sound but no record.
+    Nothing,
+    Damaged(String),
+}
+
+impl Files {
+    fn checkpoint_path(&self) -> std::path::PathBuf {
+        self.own("checkpoint.json")
+    }
+
+    fn checkpoint(&self) -> Option<Checkpoint> {
+        let checkpoint: Checkpoint =
+            serde_json::from_slice(&fs::read(self.checkpoint_path()).ok()?).ok()?;
+        (checkpoint.format == FORMAT).then_some(checkpoint)
+    }
+
+    pub(crate) fn save_checkpoint(
+        &self,
+        record: &Record,
+        position: Position,
+        recap_owed: bool,
+    ) -> Result<(), StoreError> {
+        let mut tail = record.tail.clone();
+        (tail.acpx.config_options, tail.acpx.available_commands) = Default::default();
+        let checkpoint =
+            Checkpoint { format: FORMAT, position, recap_owed, head: record.head.clone(), tail };
+        let path = self.checkpoint_path();
+        write_private(&path, JsonBuf::of(&checkpoint).as_str().as_bytes()).at(&path)
+    }
+
+    /// Returns the size of the file.
+    pub(crate) fn save(&self, record: &Record) -> Result<u64, StoreError> {
+        let write = |file: &mut File| record.write(0, file).and_then(|()| file.write_all(b"\n"));
+        write_private_with(&self.record(), write).at(&self.record())
+    }
+
+    /// The record's head, without reading its messages. `None` if there is no record.
+    pub fn head(&self) -> Result<Option<Head>, StoreError> {
+        match read_head(&self.record())? {
+            Found::Record(head) => Ok(Some(head).filter(|head| head.acpx_record_id == self.id())),
+            Found::Nothing => Ok(None),
+            Found::Damaged(problem) => {
+                Ok(Some(self.checkpoint().ok_or_else(|| self.damaged(problem))?.head))
+            }
+        }
+    }
+
+    /// The whole record.
+    pub fn load(&self) -> Result<Loaded, StoreError> {
+        // Read first: a checkpoint is written after its record, so this one is not ahead of it.
+        let checkpoint = self.checkpoint();
+        let (mut record, repair) = match (read_record(&self.record())?, &checkpoint) {
+            (Found::Record(record), _) => (record, None),
+            (Found::Damaged(problem), Some(checkpoint)) => {
+                let path = self.record();
+                let notice = format!(
+                    "{} is damaged ({problem}), and was rebuilt from its journal",
+                    path.display()
+                );
+                (self.rebuild(checkpoint)?, Some(notice))
+            }
+            (Found::Damaged(problem), None) => return Err(self.damaged(problem)),
+            (Found::Nothing, _) => {
+                return Err(std::io::Error::from(std::io::ErrorKind::NotFound)).at(&self.record());
+            }
+        };
+        let checkpoint =
+            checkpoint.filter(|checkpoint| checkpoint.head.created_at == record.head.created_at);
+        if let Some(checkpoint) = checkpoint.as_ref().filter(|_| repair.is_none())
+            && let Some(applied) = record.head.last_seq.checked_sub(checkpoint.head.last_seq)
+        {
+            replay(Reader::at(self, &checkpoint.position).without_asides(), applied, &mut record)?;
+        }
+        Ok(Loaded { record, repair, checkpoint })
+    }
+
+    fn rebuild(&self, checkpoint: &Checkpoint) -> Result<Record, StoreError> {
+        let head = match read_head(&self.record())? {
+            Found::Record(head) => head,
+            Found::Nothing | Found::Damaged(_) => checkpoint.head.clone(),
+        };
+        let mut record = Record {
+            head: head.clone(),
+            conversation: Conversation::default(),
+            tail: checkpoint.tail.clone(),
+        };
+        replay(Reader::after(self, None)?.without_asides(), 0, &mut record)?;
+        if checkpoint.recap_owed {
+            record.head.acp_session_id = head.acp_session_id;
+        }
+        record.head.last_seq =
+            record.head.last_seq.saturating_sub(head.last_seq).max(head.last_seq);
+        Ok(record)
+    }
+
+    fn damaged(&self, problem: String) -> StoreError {
+        StoreError::Damaged { path: self.record(), problem }
+    }
+}
+
+fn replay(mut reader: Reader, mut applied: u64, record: &mut Record) -> Result<(), StoreError> {
+    loop {
+        match reader.next() {
+            Ok(Some(Event::Message(_))) if applied > 0 => applied -= 1,
+            Ok(Some(Event::Message(frame))) => record.apply(&frame, reader.request_id()),
+            Ok(Some(_)) | Err(StoreError::Corrupt { .. }) => {}
+            // Past a gap, acpx has been the writer, and its record is up to date.
+            Ok(None) | Err(StoreError::Gap { .. }) => return Ok(()),
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+pub(super) fn read_record(path: &Path) -> Result<Found<Record>, StoreError> {
+    let Some(bytes) = fs::read(path).if_present(path)? else { return Ok(Found::Nothing) };
+    let text = simdutf8::basic::from_utf8(&bytes).ok();
+    Ok(match text.and_then(JsonBuf::parse) {
+        None => Found::Damaged("it is not valid JSON".into()),
+        Some(json) if !json.json().get("schema").is(SCHEMA) => Found::Nothing,
+        Some(json) => Record::read(json.json()).map_or_else(Found::Damaged, Found::Record),
+    })
+}
+
+pub(super) fn read_head(path: &Path) -> Result<Found<Head>, StoreError> {
+    let Some(file) = File::open(path).if_present(path)? else { return Ok(Found::Nothing) };
+    let mut start = Vec::with_capacity(4096);
+    file.take(4096).read_to_end(&mut start).at(path)?;
+    let head = memchr::memmem::find(&start, b",\n  \"messages\":").and_then(|end| {
+        start.truncate(end);
+        start.push(b'}');
+        serde_json::from_slice::<Head>(&start).ok()
+    });
+    Ok(match head.filter(|head| head.schema == SCHEMA) {
+        Some(head) => Found::Record(head),
+        None => match read_record(path)? {
+            Found::Record(record) => Found::Record(record.head),
+            Found::Nothing => Found::Nothing,
+            Found::Damaged(problem) => Found::Damaged(problem),
+        },
+    })
+}

@@ -1,0 +1,157 @@
+//! The sessions under `~/.acpx`.
+//!
+//! - A record is replaced whole or not at all, and only by whoever owns its session.
+//! - A damaged record is repaired or named, never taken for a missing one.
+//! - Finding the session of the very directory asked about reads two small files, however many
+//!   sessions there are.
+
+mod archive;
+mod error;
+mod files;
+mod index;
+mod load;
+mod projection;
+mod prune;
+mod record;
+
+pub use archive::Import;
+pub(crate) use error::At;
+pub use error::StoreError;
+pub use files::Files;
+pub(crate) use files::digest;
+pub use index::Scope;
+pub use load::Loaded;
+pub use prune::{Prune, Pruned};
+pub use record::{Choices, EventLog, Head, Record, Tail};
+
+use crate::Home;
+
+/// One user's sessions.
+#[derive(Clone, Debug)]
+pub struct Store {
+    home: Home,
+}
+
+/// The sessions of one agent, most recently used first.
+#[derive(Debug)]
+pub struct Listing<T> {
+    /// Those that could be read.
+    pub sessions: Vec<T>,
+    /// Those that could not, whichever agent they are for.
+    pub unreadable: Vec<StoreError>,
+}
+
+impl Store {
+    /// The store under `home`. Nothing is made until something is saved.
+    pub fn new(home: &Home) -> Self {
+        Self { home: home.clone() }
+    }
+
+    /// Where the session with this record id is kept.
+    pub fn files(&self, id: &str) -> Files {
+        Files::new(&self.home, id)
+    }
+
+    /// The open session of the first of `scopes` that has one.
+    pub fn find_open(&self, scopes: &[Scope]) -> Result<Option<Head>, StoreError> {
+        self.find(scopes, false)
+    }
+
+    /// The session of exactly this scope: the open one, else the one used last.
+    pub fn find_any(&self, scope: &Scope) -> Result<Option<Head>, StoreError> {
+        self.find(std::slice::from_ref(scope), true)
+    }
+
+    fn find(&self, scopes: &[Scope], closed_too: bool) -> Result<Option<Head>, StoreError> {
+        let Some(nearest) = scopes.first() else { return Ok(None) };
+        if let Some(head) = self.recall(nearest)? {
+            return Ok(Some(head));
+        }
+        let keys: Vec<String> =
+            scopes.iter().map(Scope::key).chain([index::UNKNOWN.into()]).collect();
+        let (mut heads, mut unreadable) = (Vec::new(), Vec::new());
+        for (place, files) in self.search(&keys)? {
+            match files.head() {
+                Ok(head) => heads.extend(head.map(|head| (place, head))),
+                Err(error) => unreadable.push((place, error)),
+            }
+        }
+        heads.retain(|(place, head)| {
+            (closed_too || !head.closed) && Scope::of(head).key() == keys[*place]
+        });
+        heads.sort_by(|(a, first), (b, second)| {
+            (a, first.closed, &second.last_used_at).cmp(&(b, second.closed, &first.last_used_at))
+        });
+        let best = heads.into_iter().next();
+        // A record that cannot be read may be the very one that is wanted.
+        let could_be_better = |place: &usize| best.as_ref().is_none_or(|(best, _)| place < best);
+        if let Some((_, error)) = unreadable.into_iter().find(|(place, _)| could_be_better(place)) {
+            return Err(error);
+        }
+        if let Some((0, head)) = best.as_ref().filter(|(_, head)| !head.closed) {
+            self.remember(head);
+        }
+        Ok(best.map(|(_, head)| head))
+    }
+
+    /// The heads of an agent's records; of every agent's, if `agent` is `None`.
+    pub fn heads(&self, agent: Option<&str>) -> Result<Listing<Head>, StoreError> {
+        self.list(agent, |files| files.head(), |head| head)
+    }
+
+    /// An agent's whole records.
+    pub fn records(&self, agent: &str) -> Result<Listing<Record>, StoreError> {
+        let wanted = |head: &Head| {
+            index::lasting_identity(&head.agent_command) == index::lasting_identity(agent)
+        };
+        let read = |files: &Files| match files.head()?.filter(wanted) {
+            Some(_) => Ok(Some(files.load()?.record)),
+            None => Ok(None),
+        };
+        self.list(Some(agent), read, |record| &record.head)
+    }
+
+    fn list<T>(
+        &self,
+        agent: Option<&str>,
+        read: impl Fn(&Files) -> Result<Option<T>, StoreError>,
+        head: fn(&T) -> &Head,
+    ) -> Result<Listing<T>, StoreError> {
+        let agent = agent.map(index::lasting_identity);
+        let wanted = |found: &T| {
+            agent.is_none_or(|agent| index::lasting_identity(&head(found).agent_command) == agent)
+        };
+        let mut listing = Listing { sessions: Vec::new(), unreadable: Vec::new() };
+        for (stem, _) in self.all_files()? {
+            match read(&self.files_named(&stem)) {
+                Ok(found) => listing.sessions.extend(found.filter(wanted)),
+                Err(error) => listing.unreadable.push(error),
+            }
+        }
+        listing.sessions.sort_by(|a, b| head(b).last_used_at.cmp(&head(a).last_used_at));
+        Ok(listing)
+    }
+
+    /// Saves a new record under `id`, or under an id of our own if that is taken or too long.
+    /// `fill` completes the record, and may write its journal.
+    pub(crate) fn create(
+        &self,
+        id: &str,
+        fill: impl FnOnce(&Files) -> Result<Record, StoreError>,
+    ) -> Result<Record, StoreError> {
+        let wanted = self.files(id);
+        // Two scopes may be given one id at the same moment.
+        let _creating = crate::lock::wait_blocking(&self.home.own("locks").join("create"))?;
+        // A pruned session may have left its journal.
+        let free =
+            wanted.has_usable_id() && !wanted.record().exists() && !wanted.segment(0).exists();
+        let files = if free { wanted } else { self.files(&uuid::Uuid::new_v4().to_string()) };
+        std::fs::remove_dir_all(files.own_folder()).if_present(&files.own_folder())?;
+        let record = fill(&files).and_then(|record| files.save(&record).map(|_| record));
+        let record = record.inspect_err(|_| drop(std::fs::remove_file(files.segment(0))))?;
+        // Only a safeguard, which the first owner writes again.
+        let _ = files.save_checkpoint(&record, Default::default(), false);
+        self.remember(&record.head);
+        Ok(record)
+    }
+}

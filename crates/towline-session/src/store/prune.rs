@@ -1,0 +1,65 @@
+use std::fs;
+use std::path::Path;
+
+use jiff::Timestamp;
+
+use super::error::At;
+use super::{Head, Store, StoreError};
+use crate::journal;
+
+/// Which closed sessions to delete.
+#[derive(Clone, Debug, Default)]
+pub struct Prune {
+    /// Only those closed before this.
+    pub before: Option<Timestamp>,
+    /// Their journals too.
+    pub with_history: bool,
+    /// Delete nothing.
+    pub dry_run: bool,
+}
+
+/// What was, or would be, deleted.
+#[derive(Debug, Default)]
+pub struct Pruned {
+    /// The sessions.
+    pub sessions: Vec<Head>,
+    /// The size of their files.
+    pub bytes: u64,
+}
+
+impl Store {
+    /// Deletes an agent's closed sessions.
+    pub fn prune(&self, agent: &str, prune: &Prune) -> Result<Pruned, StoreError> {
+        let old_enough = |head: &Head| {
+            let ended = head.closed_at.as_ref().unwrap_or(&head.last_used_at).parse::<Timestamp>();
+            prune.before.is_none_or(|before| ended.is_ok_and(|ended| ended < before))
+        };
+        let mut sessions = self.heads(Some(agent))?.sessions;
+        sessions.retain(|head| head.closed && old_enough(head));
+        let mut bytes = 0;
+        for head in sessions.iter().filter(|_| !prune.dry_run) {
+            let files = self.files(&head.acpx_record_id);
+            // The record goes last, so that a failure leaves the session to be pruned again.
+            if prune.with_history {
+                for (age, _) in journal::segments(&files)?.into_iter().rev() {
+                    bytes += remove(&files.segment(age))?;
+                }
+                bytes += remove(&files.side_log())?;
+            }
+            if files.side_log().exists() {
+                remove(&files.own("checkpoint.json"))?;
+            } else {
+                fs::remove_dir_all(files.own_folder()).if_present(&files.own_folder())?;
+            }
+            bytes += remove(&files.record())?;
+            self.forget(head);
+        }
+        Ok(Pruned { sessions, bytes })
+    }
+}
+
+fn remove(path: &Path) -> Result<u64, StoreError> {
+    let size = path.metadata().map_or(0, |file| file.len());
+    fs::remove_file(path).if_present(path)?;
+    Ok(size)
+}

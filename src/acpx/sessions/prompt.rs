@@ -1,0 +1,80 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+use towline_model::Failure;
+use towline_session::Queued;
+use towline_session::owner::Job;
+use towline_session::store::Head;
+
+use super::{Target, owner_program};
+use crate::acpx::ask::Person;
+use crate::acpx::prompt_input;
+use crate::acpx::view::{Stage, View};
+use crate::runtime;
+
+pub(super) fn run(target: &Target<'_>) -> Result<u8, Failure> {
+    let context = target.context;
+    let prompt =
+        prompt_input::read(context, context.args.local.get("--file"), &context.args.words)?;
+    let head = target.nearest()?;
+    announce(target, &head);
+    let millis = |time: Duration| time.as_millis() as u64;
+    let request_id = uuid::Uuid::new_v4().to_string();
+    let job = Job {
+        request_id: request_id.clone(),
+        prompt,
+        mode: context.mode,
+        rules: context.rules.clone(),
+        fail_without_person: context.fails_without_person(),
+        timeout_ms: context.timeout.map(millis),
+        silence_limit_ms: context.silence_limit().map(millis),
+        retries: context.retries(),
+        model: context.tuning.model.clone(),
+    };
+    let (spec, program) = (target.owner_spec(&head), owner_program()?);
+    let detached = context.args.local.has("--no-wait");
+    let work = async {
+        let mut stage = Stage::open()?;
+        let view = View::new(context, &stage);
+        let person =
+            Person::at_terminal(context, &stage.stdout).map(|person| -> towline_session::Person {
+                Arc::new(move |question| {
+                    let person = Arc::clone(&person);
+                    Box::pin(async move { person.ask(&question).await })
+                })
+            });
+        let cancel = CancellationToken::new();
+        let turn = async {
+            let queued = Queued::submit(&spec, &program, job, detached, person).await?;
+            queued.notices.iter().for_each(|notice| context.reporter.notice(notice));
+            // Interrupted while it was being queued, it is withdrawn like any other.
+            let stays = !detached || cancel.is_cancelled();
+            Ok::<_, Failure>(if stays { Some(queued.follow(&*view, &cancel).await) } else { None })
+        };
+        match stage.attend(&cancel, turn).await.transpose()? {
+            Some(None) => {
+                let json = json!({"action": "prompt_queued", "acpxRecordId": head.acpx_record_id, "requestId": request_id});
+                target.print(json, "", &format!("[queued] {request_id}"))
+            }
+            report => view.conclude(stage, report.flatten()).await,
+        }
+    };
+    runtime::run(work).map_err(Failure::runtime)?
+}
+
+fn announce(target: &Target<'_>, head: &Head) {
+    let state = match target.files(head).lease_holder() {
+        None => "starting",
+        Some(holder) if holder.is_healthy() => "connected",
+        Some(_) => "needs reconnect",
+    };
+    let below =
+        target.scope.cwd.strip_prefix(&head.cwd).ok().filter(|below| !below.as_os_str().is_empty());
+    let routed =
+        below.map(|below| format!(" (routed from ./{})", below.display())).unwrap_or_default();
+    let (name, id, cwd) =
+        (head.name.as_deref().unwrap_or("cwd"), &head.acpx_record_id, head.cwd.display());
+    target.banner(&format!("session {name} ({id}) · {cwd}{routed} · agent {state}"));
+}
