@@ -72,30 +72,30 @@ impl Target {
         let shown = path.to_string_lossy().into_owned();
         let cwd = &gate.session()?.cwd;
         let root = Dir::open_ambient_dir(cwd, cap_std::ambient_authority())?;
-        let stays_inside = |relative: &&Path| root.metadata(relative).is_ok();
-        let plain = path.strip_prefix(cwd).ok().filter(stays_inside).map(Path::to_owned);
-        match plain.or_else(|| resolved_inside(&path, cwd)) {
-            Some(relative) => Ok(Self { relative: Path::new(".").join(relative), shown, root }),
-            None => Err(RpcError::internal(format_args!(
-                "Path is outside allowed cwd subtree: {shown}"
-            ))),
+        let look = |relative: &Path| root.metadata(Path::new(".").join(relative)).ok();
+        let plain = path
+            .strip_prefix(cwd)
+            .ok()
+            .and_then(|relative| Some((relative.to_owned(), Some(look(relative)?))));
+        let resolved =
+            || resolved_inside(&path, cwd).map(|relative| (relative.clone(), look(&relative)));
+        let outside =
+            || RpcError::internal(format_args!("Path is outside allowed cwd subtree: {shown}"));
+        match plain.or_else(resolved).ok_or_else(outside)? {
+            // Opening a FIFO or a device could block for ever.
+            (_, Some(found)) if !found.is_file() => {
+                Err(RpcError::internal(format_args!("{shown}: not a regular file")))
+            }
+            (relative, _) => Ok(Self { relative, shown, root }),
         }
     }
 
     fn input(&self) -> JsonBuf {
-        JsonBuf::of(&json!({"path": self.shown}))
-    }
-
-    /// Opening a FIFO or a device could block for ever.
-    fn directory(&self) -> io::Result<&Dir> {
-        match self.root.metadata(&self.relative) {
-            Ok(found) if !found.is_file() => Err(io::Error::other("not a regular file")),
-            _ => Ok(&self.root),
-        }
+        JsonBuf::of(&std::collections::BTreeMap::from([("path", &self.shown)]))
     }
 
     fn read(&self) -> io::Result<String> {
-        let file = self.directory()?.open(&self.relative)?;
+        let file = self.root.open(&self.relative)?;
         let size = file.metadata()?.len();
         if size > LARGEST_FILE {
             return Err(io::Error::other(format!("larger than the limit of {LARGEST_FILE} bytes")));
@@ -106,8 +106,8 @@ impl Target {
     }
 
     fn write(&self, content: &str) -> io::Result<()> {
-        let directory = self.directory()?;
-        if let Some(parent) = self.relative.parent() {
+        let directory = &self.root;
+        if let Some(parent) = self.relative.parent().filter(|parent| *parent != "") {
             directory.create_dir_all(parent)?;
         }
         // In place, which keeps the mode and any links.

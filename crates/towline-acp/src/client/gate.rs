@@ -11,6 +11,7 @@ use super::{Blocker, Shared};
 use crate::catalogue::Family;
 use crate::json::{Json, JsonBuf};
 use crate::permission::Verdict;
+use crate::schema::{RequestPermissionOutcome, SelectedPermissionOutcome};
 use crate::{Answer, Choice, Mode, Permissions, Question, RpcError, Update};
 
 /// A request's circumstances, fixed when it arrived.
@@ -104,7 +105,7 @@ impl Gate {
     pub(super) fn answer_request(
         self,
         params: Json<'_>,
-    ) -> impl Future<Output = Result<Value, RpcError>> + use<> {
+    ) -> impl Future<Output = Result<Response, RpcError>> + use<> {
         let question = match &self.session {
             Some(session) => {
                 let call =
@@ -116,7 +117,7 @@ impl Gate {
         async move { Ok(self.answer(&question).await) }
     }
 
-    async fn answer(&self, question: &Question) -> Value {
+    async fn answer(&self, question: &Question) -> Response {
         if self.family.is_question_for_user(question) {
             return self.pass_to_user(question).await;
         }
@@ -162,7 +163,7 @@ impl Gate {
     }
 
     /// Only the exact choice of a resolver that takes every request answers such a question.
-    async fn pass_to_user(&self, question: &Question) -> Value {
+    async fn pass_to_user(&self, question: &Question) -> Response {
         if self.permissions.mode() == Mode::AskAll
             && let Decision::Answered(Answer::Choose(id)) =
                 self.decide(question, Verdict::Ask).await
@@ -240,15 +241,18 @@ impl Gate {
     }
 }
 
-fn response(chosen: Option<&Choice>, notes: Map<String, Value>) -> Value {
-    let outcome = match chosen {
-        Some(choice) => json!({"outcome": "selected", "optionId": choice.id}),
-        None => json!({"outcome": "cancelled"}),
-    };
-    match notes.is_empty() {
-        true => json!({"outcome": outcome}),
-        false => json!({"outcome": outcome, "_meta": {"acpx": notes}}),
-    }
+#[derive(serde::Serialize)]
+pub(super) struct Response {
+    outcome: RequestPermissionOutcome,
+    #[serde(rename = "_meta", skip_serializing_if = "Option::is_none")]
+    meta: Option<Value>,
+}
+
+fn response(chosen: Option<&Choice>, notes: Map<String, Value>) -> Response {
+    let outcome = chosen.map_or(RequestPermissionOutcome::Cancelled, |choice| {
+        RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(choice.id.clone()))
+    });
+    Response { outcome, meta: (!notes.is_empty()).then(|| json!({"acpx": notes})) }
 }
 
 fn escalation(question: &Question, rule: Option<&str>) -> Value {

@@ -76,24 +76,13 @@ impl Sessions {
 
     /// Applies a `session/update`. Returns the turn if its consumer should be waited for.
     pub(super) fn deliver(&mut self, frame: &Frame, arrived: Instant) -> Option<Arc<TurnState>> {
-        let (mut id, mut update) = (None, None);
-        for (key, value) in frame.params().members() {
-            match key {
-                "sessionId" => id = value.str(),
-                "update" => update = Some(value),
-                _ => {}
-            }
-            // Stepping past the update would mean reading all of it.
-            if id.is_some() && update.is_some() {
-                break;
-            }
-        }
+        let (id, update) = (frame.params().get("sessionId").str(), frame.params().get("update"));
         let namesakes = match id {
             Some(id) => self.open.get(&*id),
             None => self.open.values().next().filter(|_| self.open.len() == 1),
         };
         if let Some(session) = namesakes.and_then(|namesakes| speaker(namesakes)) {
-            return session.apply(update?, frame.bytes().len(), arrived);
+            return session.apply(update.present()?, frame.bytes().len(), arrived);
         }
         let held: usize = self.early.iter().map(|frame| frame.bytes().len()).sum();
         if !self.unnamed.is_empty() && self.early.len() < MOST_EARLY && held < MOST_EARLY_BYTES {

@@ -209,6 +209,9 @@ impl TurnState {
 impl Progress {
     fn note_update(&mut self, kind: Json<'_>, update: Json<'_>) {
         if kind.is("agent_message_chunk") {
+            if self.has_text && !self.keeps_text && !self.replied {
+                return;
+            }
             let text = chunk_text(update);
             if self.keeps_text {
                 text.push_to(&mut self.outcome.text);

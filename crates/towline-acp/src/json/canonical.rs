@@ -140,7 +140,7 @@ impl<'a> Scan<'a> {
         if found { Ok(()) } else { Err(Invalid) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn key(&mut self) -> Result<&'a [u8], Invalid> {
         if self.token()? != b'"' {
             return Err(Invalid);
@@ -151,7 +151,7 @@ impl<'a> Scan<'a> {
         if self.token()? == b':' { Ok(key) } else { Err(Invalid) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn string(&mut self) -> Result<(), Invalid> {
         let bytes = self.text.as_bytes();
         loop {
@@ -167,6 +167,7 @@ impl<'a> Scan<'a> {
         }
     }
 
+    #[inline(never)]
     fn respell_character(&mut self) -> Result<(), Invalid> {
         let start = self.at;
         let (character, length) = match self.text.as_bytes()[start..] {

@@ -86,7 +86,16 @@ impl<'a> Json<'a> {
     /// An object's member. `key` must need no escaping.
     #[inline]
     pub fn get(self, key: &str) -> Self {
-        self.members().find(|(name, _)| *name == key).map(|(_, value)| value).unwrap_or_default()
+        let mut rest = self.rest.strip_prefix("{\"");
+        while let Some(member) = rest {
+            if let Some(rest) = member.strip_prefix(key).and_then(|after| after.strip_prefix("\":"))
+            {
+                return Self { rest };
+            }
+            rest =
+                Self::at(member, string_end(member.as_bytes(), 0) + 2).after().strip_prefix(",\"");
+        }
+        Self::default()
     }
 
     /// An object's members in order. The keys are as written, without their quotes.
@@ -222,8 +231,12 @@ impl<'a> Json<'a> {
         &self.rest[self.len()..]
     }
 
+    #[inline]
     fn len(self) -> usize {
         let bytes = self.rest.as_bytes();
+        if self.is_string() {
+            return string_end(bytes, 1) + 1;
+        }
         let (mut at, mut depth) = (0, 0_usize);
         while let Some(byte) = bytes.get(at) {
             match byte {

@@ -8,7 +8,8 @@ use super::{Question, Verdict};
 ///
 /// A rule is `*`, or equals (ignoring case) a call's kind, its title, the first word of its
 /// title, or the tool name in its input. Approvals are read narrowly: `git` does not approve
-/// `git log; rm x`, and `read` does not approve a call that declares another kind.
+/// `git log; rm x`, and `read` does not approve a call that declares another kind. Denials
+/// and escalations are read widely: `rm` matches `ls; /bin/rm x`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Rules {
@@ -155,7 +156,14 @@ fn names_of(question: &Question) -> Vec<Name> {
         let is_other_kind = KINDS.contains(&&*folded) && kind.is_some_and(|kind| kind != folded);
         Some(Name { folded, may_approve: says_all && !is_other_kind })
     });
-    names.collect()
+    // Any of a command line's programs is reason enough to refuse it or to ask.
+    let line = call.title.as_deref().filter(|_| question.kind() == "execute").unwrap_or_default();
+    let programs = line.split([';', '|', '&', '(', '`', '\n']).filter_map(|command| {
+        let program =
+            command.split_whitespace().next()?.trim_matches(['"', '\'', ')']).rsplit('/').next()?;
+        Some(Name { folded: fold(program), may_approve: false })
+    });
+    names.chain(programs).collect()
 }
 
 fn fold(name: &str) -> String {

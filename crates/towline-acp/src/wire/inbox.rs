@@ -7,6 +7,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::eagerness::Eagerness;
 use super::lines::Lines;
 use super::{Closed, Direction, Frame, Kind, Peer, Tail};
 
@@ -25,6 +26,7 @@ pub struct Inbox {
     arrived: Instant,
     noise: Tail,
     greeted: bool,
+    eagerness: Eagerness,
     writer_gone: CancellationToken,
     read_after_death: usize,
     _writing: JoinSet<()>,
@@ -44,6 +46,7 @@ impl Inbox {
             arrived: Instant::now(),
             noise: Tail::new(NOISE_KEPT),
             greeted: false,
+            eagerness: Eagerness::default(),
             writer_gone: CancellationToken::new(),
             read_after_death: 0,
             _writing: writing,
@@ -126,9 +129,11 @@ impl Inbox {
         if self.read_after_death > MOST_AFTER_DEATH {
             return Err(Closed::Ended);
         }
+        let since = std::time::Instant::now();
         let count = {
             let dry = async {
                 shared.caught_up.send_replace(true);
+                self.eagerness.linger(since).await;
                 self.writer_gone.cancelled().await;
                 tokio::time::sleep(STRAGGLER_WAIT).await;
             };
@@ -141,6 +146,7 @@ impl Inbox {
             }
         };
         shared.caught_up.send_replace(false);
+        self.eagerness.input_came(since);
         self.arrived = Instant::now();
         *shared.last_read.lock() = self.arrived;
         if self.writer_gone.is_cancelled() {

@@ -8,6 +8,7 @@
 //! Nothing here knows ACP's methods.
 
 mod connection;
+mod eagerness;
 mod error;
 mod frame;
 mod inbox;

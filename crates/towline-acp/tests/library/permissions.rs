@@ -128,6 +128,18 @@ fn approving_a_program_does_not_approve_what_is_chained_to_it() {
 }
 
 #[test]
+fn denying_a_program_denies_every_line_that_runs_it() {
+    on_each_runtime(async || {
+        let mut run =
+            running_under(Permissions::approve_all().rules(Rules::default().deny("rm"))).await;
+        for title in ["ls; rm x", "/bin/rm x", "`rm x`", "echo $(rm x)", "true && 'rm' x"] {
+            assert!(!run.agent.may(tool("execute", title)).await, "{title}");
+        }
+        assert!(run.agent.may(tool("execute", "grep rm notes")).await);
+    });
+}
+
+#[test]
 fn approving_a_kind_does_not_approve_another_that_bears_its_name() {
     on_each_runtime(async || {
         let rules = Rules::default().approve("read");
