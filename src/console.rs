@@ -8,11 +8,9 @@ use std::io::{self, IsTerminal, Write};
 
 use towline_acp::wire::Outbox;
 
-/// Stdout, written off the runtime's thread so that a stalled reader blocks no timer or signal.
+/// Stdout, written so that a stalled reader blocks no timer or signal.
 pub(crate) fn open_stdout() -> io::Result<Outbox> {
-    let file = towline_process::duplicate_stdout()?;
-    towline_process::widen_pipe(&file);
-    let (outbox, drain) = Outbox::new(tokio::fs::File::from_std(file));
+    let (outbox, drain) = Outbox::new(towline_process::stdout_writer()?);
     tokio::spawn(drain);
     Ok(outbox)
 }
@@ -25,6 +23,9 @@ pub(crate) fn reader_left(error: &io::Error) -> bool {
 /// Writes to stdout at once, for output that is complete.
 pub(crate) fn print(text: &str) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
+    if text.len() > 32 << 10 {
+        towline_process::widen_pipe(&stdout);
+    }
     let text = if stdout.is_terminal() { harmless(text) } else { text.into() };
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if reader_left(&error) => Ok(()),

@@ -76,7 +76,10 @@ fn closing_reports_the_prompts_that_it_drops() {
     await_accepted(&sandbox, 2);
     sandbox.ok(&["sessions", "close"]);
     let waiting = sandbox.finish(waiting);
-    assert!(waiting.code == Some(1) && waiting.stderr.contains("closed"), "{waiting}");
+    assert!(
+        waiting.code == Some(1) && waiting.stderr.contains("QUEUE_OWNER_SHUTTING_DOWN"),
+        "{waiting}"
+    );
     sandbox.finish(running);
     assert_eq!(sandbox.prompts().len(), 1);
     sandbox.await_no_processes();

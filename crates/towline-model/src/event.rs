@@ -126,16 +126,6 @@ impl Report {
         Self { stop_reason: StopReason::Cancelled.to_string(), cancelled: true, ..Self::default() }
     }
 
-    /// Of a prompt that was still waiting when its session was closed.
-    pub fn closed_first() -> Self {
-        let failure = Failure::runtime("The session was closed before the prompt was sent");
-        failure
-            .with_detail("QUEUE_OWNER_CLOSED")
-            .with_origin(crate::Origin::Queue)
-            .with_retryable(false)
-            .into()
-    }
-
     /// Of a turn that a crash cut short. The agent may have done any part of it.
     pub fn outcome_unknown() -> Self {
         let message = "The previous owner ended without recording a settled result; the turn outcome is unknown.";

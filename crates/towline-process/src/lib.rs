@@ -25,7 +25,10 @@ pub use interrupt::{Interrupt, Interrupts};
 #[cfg(unix)]
 pub use sys::{Birth, Liveness, Remains, local, make_independent, retire};
 pub use sys::{
-    Guard, command, create_private_folder, discard_typed_input, duplicate_stdout, same_variable,
+    Guard, command, create_private_folder, discard_typed_input, same_variable, stdout_writer,
     widen_pipe,
 };
 pub use tree::{Pipes, ProcessTree, SpawnError};
+
+/// Somewhere to write that never blocks the thread.
+pub type Writer = Box<dyn tokio::io::AsyncWrite + Send + Unpin>;

@@ -85,11 +85,7 @@ impl Link {
                     if protocol::is_leaving(&failure) && Instant::now() < deadline => {}
                 Some(answer) => return Ok((link, started, answer)),
                 None if losses < 5 => losses += 1,
-                None => {
-                    let message =
-                        "Queue owner disconnected before acknowledging request; outcome unknown";
-                    return Err(queue_failure("QUEUE_DISCONNECTED_BEFORE_ACK", message, false));
-                }
+                None => return Err(protocol::lost_before_ack()),
             }
             sleep(POLL).await;
         }

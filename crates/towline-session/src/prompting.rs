@@ -12,7 +12,6 @@ use crate::Observer;
 use crate::journal::Reader;
 use crate::link::{Link, OwnerProgram};
 use crate::owner::protocol::{self, Accepted, Cancel, Submit, queue_failure};
-use crate::owner::stored_queue::StoredQueue;
 use crate::owner::{Job, OwnerSpec};
 use crate::store::{Files, Store};
 
@@ -200,9 +199,7 @@ impl<'a> Queued<'a> {
 
     /// Finds the prompt a new owner, if the old one died before sending it.
     async fn rejoin(&mut self, observer: &dyn Observer) -> bool {
-        let stored =
-            StoredQueue::open(&self.files).map(|(_, stored, _)| stored).unwrap_or_default();
-        let waiting = stored.iter().any(|stored| stored.job.request_id == self.request_id);
+        let waiting = self.files.waiting_prompts().contains(&self.request_id);
         // Another caller's new owner may have begun it already.
         if !waiting && Link::existing(&self.files).is_none() {
             return false;

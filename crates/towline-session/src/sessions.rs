@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 use towline_acp::json::JsonBuf;
 use towline_acp::{Client, Error, Mode, Open, Permissions, Session};
-use towline_model::{Failure, Report};
+use towline_model::Failure;
 
 use crate::failure::explain;
 use crate::lease::Ownership;
@@ -81,7 +81,7 @@ impl Store {
             all.sessions.into_iter().find(|h| Some(&h.acp_session_id) == creation.resume.as_ref())
         });
         let held = match &holder {
-            Some(head) => Some(self.files(&head.acpx_record_id).seize().await?),
+            Some(head) => Some(self.files(&head.acpx_record_id).seize_if_idle(head).await?),
             None => None,
         };
         let started_at = now();
@@ -106,7 +106,7 @@ impl Store {
                 held.recorder.read(|record| record.head.clone())
             }
             None => {
-                let made = self.create(session.id(), |files| {
+                let made = self.create(session.id(), creation.resume.is_none(), |files| {
                     let mut record = Record::new(files, &scope.cwd);
                     fill(&mut record);
                     Ok(record)
@@ -162,6 +162,20 @@ struct Held {
     _ownership: Ownership,
 }
 
+impl Held {
+    fn drop_waiting(&mut self) -> Result<(), Failure> {
+        for stored in self.waiting.drain(..) {
+            stored.remove()?;
+            self.recorder.settle(
+                &stored.job.request_id,
+                protocol::leaving().into(),
+                Some(stored.job.prompt),
+            );
+        }
+        Ok(())
+    }
+}
+
 impl Files {
     /// Cancels the running turn, and returns whether there was one.
     pub async fn cancel(&self) -> Result<bool, Failure> {
@@ -188,16 +202,33 @@ impl Files {
         {
             return Ok(());
         }
-        let held = self.seize().await?;
-        for stored in held.waiting {
-            stored.remove()?;
-            held.recorder.settle(
-                &stored.job.request_id,
-                Report::closed_first(),
-                Some(stored.job.prompt),
-            );
-        }
+        let mut held = self.seize().await?;
+        held.drop_waiting()?;
         Ok(held.recorder.edit(Record::close)?)
+    }
+
+    /// The ids of the prompts that were accepted and have not been sent.
+    pub fn waiting_prompts(&self) -> Vec<String> {
+        let stored = StoredQueue::open(self).map(|(_, stored, _)| stored).unwrap_or_default();
+        stored.into_iter().map(|stored| stored.job.request_id).collect()
+    }
+
+    /// Takes the session unless that would end or hijack somebody's work.
+    async fn seize_if_idle(&self, head: &Head) -> Result<Held, Failure> {
+        let in_turn = self.lease_holder().is_some() && crate::journal::has_open_turn(self)?;
+        if !head.closed && (in_turn || !self.waiting_prompts().is_empty()) {
+            return Err(Failure::runtime(format_args!(
+                "ACP session {} has work under way in {}; wait for it, or close that session first",
+                head.acp_session_id,
+                head.cwd.display()
+            )));
+        }
+        let mut held = self.seize().await?;
+        // npm acpx closes a session without knowing of these.
+        if head.closed {
+            held.drop_waiting()?;
+        }
+        Ok(held)
     }
 
     /// Takes the session from whoever has it.

@@ -14,7 +14,7 @@ use crate::config::Trust;
 use crate::failure::classify;
 use crate::{Home, Observer};
 
-const CANCEL_GRACE: Duration = Duration::from_millis(2500);
+pub(crate) const CANCEL_GRACE: Duration = Duration::from_millis(2500);
 
 /// How to start an agent. It holds secrets, and is never stored.
 #[derive(Clone, Serialize, Deserialize)]
@@ -101,6 +101,18 @@ impl AgentSetup {
                 .cloned()
                 .chain(from_env.filter_map(|(_, value)| value.into_string().ok())),
         );
+        for server in servers.as_array().into_iter().flatten() {
+            let given = server["args"].as_array().into_iter().flatten().chain([&server["url"]]);
+            let parts = given.filter_map(|value| value.as_str()).flat_map(|text| {
+                let (start, query) = text.split_once('?').unwrap_or((text, ""));
+                let values = [start]
+                    .into_iter()
+                    .chain(query.split('&'))
+                    .filter_map(|pair| pair.split_once('='));
+                values.map(|(_, value)| value).chain((!text.starts_with('-')).then_some(text))
+            });
+            secrets.extend(parts.map(str::to_owned));
+        }
         // The token of `Bearer TOKEN` is a secret by itself.
         secrets.extend(
             secrets.clone().iter().filter_map(|secret| Some(secret.rsplit_once(' ')?.1.to_owned())),

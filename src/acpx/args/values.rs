@@ -67,8 +67,21 @@ pub(crate) fn days(value: &str) -> Read<u64> {
 
 /// A moment; a date or a time with no offset is in UTC.
 pub(crate) fn date(value: &str) -> Read<jiff::Timestamp> {
-    let in_utc = || value.trim().parse().and_then(|time| jiff::tz::Offset::UTC.to_timestamp(time));
-    value.trim().parse().or_else(|_| in_utc()).map_err(|_| {
+    let value = value.trim();
+    let day = |(format, rest)| {
+        jiff::civil::Date::strptime(format, format!("{}{rest}", value.replace(',', ""))).ok()
+    };
+    let forms = [
+        ("%Y/%m/%d", ""),
+        ("%b %d %Y", ""),
+        ("%B %d %Y", ""),
+        ("%Y-%m-%d", "-01"),
+        ("%Y-%m-%d", "-01-01"),
+    ];
+    let civil =
+        value.parse().or_else(|error| forms.into_iter().find_map(day).map(Into::into).ok_or(error));
+    let in_utc = || civil.and_then(|time| jiff::tz::Offset::UTC.to_timestamp(time));
+    value.parse().or_else(|_| in_utc()).map_err(|_| {
         "--before must be a valid date (e.g. 2026-01-01 or 2026-01-01T00:00:00Z)".to_owned()
     })
 }

@@ -11,6 +11,7 @@ use crate::acpx::args::values::filled;
 
 pub(super) fn cancel(target: &Target<'_>) -> Result<u8, Failure> {
     let head = target.store.find_open(&target.scope.outwards())?;
+    head.iter().for_each(|head| target.mention_stranded(head));
     wait_for(async {
         let cancelled = match &head {
             Some(head) => target.files(head).cancel().await?,

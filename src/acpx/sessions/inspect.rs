@@ -89,12 +89,15 @@ fn list_records(target: &Target<'_>, cwd: Option<&Path>) -> Result<u8, Failure> 
     let wanted = |head: &Head| cwd.is_none_or(|cwd| head.cwd == cwd);
     let agent = &target.agent.identity;
     if target.format() == Format::Json {
+        let views =
+            target.store.records(agent, |record| wanted(&record.head).then(|| record.view()))?;
         let mut json = String::from("[");
-        for record in
-            readable(target, target.store.records(agent)?).into_iter().filter(|r| wanted(&r.head))
-        {
-            json.push_str(if json.len() > 1 { "," } else { "" });
-            record.write_view(&mut json);
+        for (index, view) in readable(target, views).iter().enumerate() {
+            json.extend([if index > 0 { "," } else { "" }, view]);
+            if json.len() > 60 << 10 {
+                show(&json)?;
+                json.clear();
+            }
         }
         return show(&(json + "]\n"));
     }
@@ -125,9 +128,7 @@ fn readable<T>(target: &Target<'_>, listing: Listing<T>) -> Vec<T> {
 pub(super) fn show_record(target: &Target<'_>) -> Result<u8, Failure> {
     let record = target.load(&target.exact()?)?;
     if target.format() == Format::Json {
-        let mut json = String::new();
-        record.write_view(&mut json);
-        return show(&(json + "\n"));
+        return show(&(record.view() + "\n"));
     }
     let head = record.head;
     let id = head.acpx_record_id;

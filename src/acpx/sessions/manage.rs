@@ -72,6 +72,7 @@ pub(super) fn export(target: &Target<'_>) -> Result<u8, Failure> {
         cwd: target.context.path(local.get("--cwd").unwrap_or_default()),
         ..target.scope.clone()
     };
+    target.store.find_any(&scope)?.inspect(|head| target.mention_stranded(head));
     target.store.export(&scope, target.agent_name(), Path::new(output))?;
     target.print(
         json!({"action": "session_exported", "output": output}),

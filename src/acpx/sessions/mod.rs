@@ -116,6 +116,19 @@ impl Target<'_> {
         Ok(loaded.record)
     }
 
+    /// Prompts that a crash left with no owner show nowhere else.
+    fn mention_stranded(&self, head: &Head) {
+        let files = self.files(head);
+        let waiting =
+            if files.lease_holder().is_none() { files.waiting_prompts() } else { Vec::new() };
+        if !waiting.is_empty() {
+            self.context.reporter.notice(&format!(
+                "accepted prompts have yet to run ({}); the next prompt runs them first, and `sessions close` drops them",
+                waiting.join(", ")
+            ));
+        }
+    }
+
     /// What an owner would be started with.
     fn owner_spec(&self, head: &Head) -> OwnerSpec {
         let (flags, config) = (&self.context.args.global, &self.context.config);

@@ -31,6 +31,9 @@ pub(super) fn run(target: &Target<'_>) -> Result<u8, Failure> {
         timeout_ms: context.timeout.map(millis),
         silence_limit_ms: context.silence_limit().map(millis),
         retries: context.retries(),
+        allowed_tools: context.tuning.allowed_tools.clone(),
+        no_files: context.args.global.has("--no-fs"),
+        no_terminals: context.args.global.has("--no-terminal"),
         model: context.tuning.model.clone(),
     };
     let (spec, program) = (target.owner_spec(&head), owner_program()?);

@@ -16,6 +16,7 @@ pub(super) fn run(target: &Target<'_>) -> Result<u8, Failure> {
             &text(&head, &Choices::default(), "no-session", None, None),
         );
     };
+    target.mention_stranded(&head);
     let holder = target.files(&head).lease_holder();
     let record = target.load(&head)?;
     let (head, choices) = (&record.head, &record.tail.acpx);

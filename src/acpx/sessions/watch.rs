@@ -61,7 +61,8 @@ async fn follow(files: &Files, mut reader: Reader, screen: &mut Screen) -> Resul
         ownerless_at = ownerless.then(|| reader.cursor());
         match reader.open_turn() {
             _ if ownerless && !settled => continue,
-            Some(turn) if settled => {
+            // One whose prompt is still stored was never sent, and the next owner carries on with it.
+            Some(turn) if settled && !files.waiting_prompts().iter().any(|id| id == turn) => {
                 let message = format!(
                     "Session owner ended without a settled result for request {turn}; its outcome is \
                      unknown. Resume watching from the last cursor after recovery, and do not \
@@ -71,7 +72,7 @@ async fn follow(files: &Files, mut reader: Reader, screen: &mut Screen) -> Resul
                     .with_detail("WATCH_OUTCOME_UNKNOWN")
                     .with_retryable(false));
             }
-            None if settled && files.head()?.is_none_or(|head| head.closed) => {
+            _ if settled && files.head()?.is_none_or(|head| head.closed) => {
                 return damage.map_or(Ok(()), |damage| Err(damage.into()));
             }
             _ => tokio::time::sleep(POLL).await,

@@ -34,6 +34,8 @@ pub struct SessionOptions {
     /// The caller is going to choose the agent's mode, so nothing is sent that would make the
     /// agent ask despite it.
     pub own_mode: bool,
+    /// A saved session may have turns, whose replay is then waited for. On by default.
+    pub has_history: bool,
     /// How many bytes of the newest updates outside turns are kept for
     /// [`Session::take_idle_updates`]. By default 16 MiB.
     pub idle_updates_kept: usize,
@@ -51,6 +53,7 @@ impl SessionOptions {
             max_turns: None,
             system_prompt: None,
             own_mode: false,
+            has_history: true,
             idle_updates_kept: 16 << 20,
         }
     }
@@ -132,7 +135,7 @@ impl Client {
         if state.id.get().is_none() {
             return Err(Error::Malformed { method, problem: "it has no sessionId".into() });
         }
-        if how != Open::New {
+        if how != Open::New && options.has_history {
             // Some agents replay the history after they answer. It is no part of the next turn.
             wait_for_quiet(shared, &state, || SHORT_QUIET).await;
         }

@@ -32,7 +32,7 @@ def main():
         elif method == "authenticate":
             logins.append(params)
         elif method == "session/prompt":
-            exec(params["prompt"][0]["text"], {**SCOPE, "say": say, "logins": logins})
+            exec(params["prompt"][0]["text"], {**SCOPE, "say": say, "logins": logins})  # noqa: S102 (the prompt is the test's script)
         if "id" in request:
             send(id=request["id"], result=result)
 

@@ -76,9 +76,17 @@ pub fn discard_typed_input() {
     let _ = rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush);
 }
 
-/// A handle on this process's stdout that has no line buffering.
-pub fn duplicate_stdout() -> io::Result<File> {
-    io::stdout().as_fd().try_clone_to_owned().map(File::from)
+/// This process's stdout, with no line buffering. Needs a Tokio runtime.
+pub fn stdout_writer() -> io::Result<crate::Writer> {
+    let shared = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    widen_pipe(&shared);
+    // Opened anew, a pipe can be non-blocking without surprising whoever else writes to it.
+    let is_pipe = std::os::unix::fs::FileTypeExt::is_fifo(&shared.metadata()?.file_type());
+    let reopen = || tokio::net::unix::pipe::OpenOptions::new().open_sender("/proc/self/fd/1").ok();
+    Ok(match is_pipe.then(reopen).flatten() {
+        Some(pipe) => Box::new(pipe),
+        None => Box::new(tokio::fs::File::from_std(shared)),
+    })
 }
 
 /// Lets a pipe hold more, so that its two ends wake each other less often. Does nothing where

@@ -126,9 +126,10 @@ pub fn discard_typed_input() {
     };
 }
 
-/// A handle on this process's stdout that has no line buffering.
-pub fn duplicate_stdout() -> io::Result<File> {
-    io::stdout().as_handle().try_clone_to_owned().map(File::from)
+/// This process's stdout, with no line buffering. Needs a Tokio runtime.
+pub fn stdout_writer() -> io::Result<crate::Writer> {
+    let shared = File::from(io::stdout().as_handle().try_clone_to_owned()?);
+    Ok(Box::new(tokio::fs::File::from_std(shared)))
 }
 
 /// Does nothing: a Windows pipe's size is fixed when it is made.

@@ -98,6 +98,13 @@ impl Position {
         }
     }
 
+    fn pass_all(&mut self, lines: &mut FileLines) -> io::Result<()> {
+        while let Some(line) = lines.next()? {
+            self.pass(Marker::read(&line).as_ref(), line.len());
+        }
+        Ok(())
+    }
+
     /// Whether `later` is far enough on that starting from here would be slow.
     pub(crate) fn is_far_behind(&self, later: &Self) -> bool {
         self.segment != later.segment || later.offset.saturating_sub(self.offset) > 1 << 20
@@ -117,6 +124,15 @@ pub(crate) fn segments(files: &Files) -> Result<Vec<(usize, File)>, StoreError> 
         }
     }
     Ok(found)
+}
+
+/// Whether the journal ends inside a turn.
+pub(crate) fn has_open_turn(files: &Files) -> Result<bool, StoreError> {
+    let Some((age, file)) = segments(files)?.into_iter().next() else { return Ok(false) };
+    let (path, mut lines) = (files.segment(age), FileLines::new(file, 0));
+    let mut end = Position::of_segment(&mut lines).at(&path)?.unwrap_or_default();
+    end.pass_all(&mut lines).at(&path)?;
+    Ok(end.request_id.is_some())
 }
 
 /// Every ACP message that is still stored, oldest first, those of an import too.

@@ -70,9 +70,7 @@ impl Writer {
             };
             self.end = hint.filter(fits).cloned().unwrap_or(start);
             lines.seek(self.end.offset);
-            while let Some(line) = lines.next().at(&path)? {
-                self.end.pass(Marker::read(&line).as_ref(), line.len());
-            }
+            self.end.pass_all(&mut lines).at(&path)?;
             if age > 0 {
                 (self.end.segment, self.end.offset) = (self.end.sequence, 0);
             }

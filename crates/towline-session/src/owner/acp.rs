@@ -49,6 +49,10 @@ impl Feed {
         first
     }
 
+    pub(super) fn own_prompts(&self) -> Vec<String> {
+        self.state.lock().prompts.keys().cloned().collect()
+    }
+
     /// Ends once the owner is leaving and all has been sent.
     pub(super) async fn run(&self, caller: &Caller, leaving: &CancellationToken) {
         let mut advanced = caller.recorder.subscribe();

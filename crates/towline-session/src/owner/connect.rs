@@ -7,47 +7,73 @@ use towline_acp::catalogue::Family;
 use towline_acp::{Client, Error, Mode, Open, Permissions, RpcError, Session};
 use towline_model::{Failure, Note};
 
-use super::protocol::Setting;
+use super::protocol::{Control, Job, Setting};
 use super::recorder::Recorder;
 use crate::failure::{explain, means_not_found};
 use crate::store::Choices;
 use crate::{AgentSetup, Observer, now};
 
 /// What an agent is started for.
-#[derive(Default)]
 pub(super) struct Purpose {
+    /// The owner's, as the prompt in hand changes it.
+    pub(super) setup: AgentSetup,
     pub(super) deny_all: bool,
-    pub(super) timeout: Option<Duration>,
     /// A setting that is about to be chosen anew, so that a stale one cannot stand in the way.
     pub(super) replacing: Option<Setting>,
 }
 
+impl Purpose {
+    pub(super) fn new(owners: &AgentSetup, job: Option<&Job>, control: Option<&Control>) -> Self {
+        let mut setup = owners.clone();
+        let timeout =
+            job.map_or(control.and_then(|control| control.timeout_ms), |job| job.timeout_ms);
+        setup.timeout = timeout.map(Duration::from_millis);
+        setup.tuning.allowed_tools = job.and_then(|job| job.allowed_tools.clone());
+        if let Some(job) = job {
+            (setup.files, setup.terminals) = (!job.no_files, !job.no_terminals);
+        }
+        let new_model = job.and_then(|job| job.model.clone()).map(Setting::Model);
+        let replacing = control.map(|control| control.setting.clone()).or(new_model);
+        setup.tuning.model = match &replacing {
+            Some(Setting::Model(model)) => Some(model.clone()),
+            _ => None,
+        };
+        Self { setup, deny_all: job.is_some_and(|job| job.mode == Mode::DenyAll), replacing }
+    }
+
+    pub(super) fn posture(&self, family: Family, choices: &Choices) -> Posture {
+        let (setup, fixed) = (&self.setup, family.fixes_asking_at_open() && !self.deny_all);
+        let tools =
+            setup.tuning.allowed_tools.as_ref().or(choices.session_options.allowed_tools.as_ref());
+        Posture {
+            own_mode: fixed && choices.has_mode(),
+            unasked_tools: tools.filter(|_| fixed).cloned().unwrap_or_default(),
+            project_settings: !self.deny_all
+                && family.has_settings_in(&setup.cwd)
+                && setup.trusts_project(),
+            files: setup.files,
+            terminals: setup.terminals,
+        }
+    }
+}
+
 /// What about an agent's permissions is settled when it starts, and so takes a restart to change.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Debug)]
 pub(super) struct Posture {
     own_mode: bool,
-    unasked_tools: bool,
+    unasked_tools: Vec<String>,
     project_settings: bool,
+    files: bool,
+    terminals: bool,
 }
 
 impl Posture {
-    pub(super) fn of(
-        family: Family,
-        setup: &AgentSetup,
-        choices: &Choices,
-        deny_all: bool,
-    ) -> Self {
-        if deny_all {
-            return Self::default();
-        }
-        let fixed = family.fixes_asking_at_open();
-        let tools =
-            setup.tuning.allowed_tools.as_ref().or(choices.session_options.allowed_tools.as_ref());
-        Self {
-            own_mode: fixed && choices.has_mode(),
-            unasked_tools: fixed && tools.is_some_and(|tools| !tools.is_empty()),
-            project_settings: family.has_settings_in(&setup.cwd) && setup.trusts_project(),
-        }
+    /// An agent that was offered less than `needed` allows is kept, since it has its own tools.
+    pub(super) fn serves(&self, needed: &Self) -> bool {
+        (self.own_mode, &self.unasked_tools, self.project_settings)
+            == (needed.own_mode, &needed.unasked_tools, needed.project_settings)
+            && (needed.files || !self.files)
+            && (needed.terminals || !self.terminals)
     }
 }
 
@@ -60,18 +86,12 @@ pub(super) struct Connected {
 }
 
 pub(super) async fn connect(
-    mut setup: AgentSetup,
     recorder: &Arc<Recorder>,
     purpose: &Purpose,
 ) -> Result<Connected, Failure> {
     let choices = recorder.read(|record| record.tail.acpx.clone());
-    // The model comes with each prompt, and is then saved. It is never the owner's.
-    setup.tuning.model = match &purpose.replacing {
-        Some(Setting::Model(model)) => Some(model.clone()),
-        _ => None,
-    };
+    let mut setup = purpose.setup.clone();
     setup.tuning = setup.tuning.or(&choices.session_options);
-    setup.timeout = purpose.timeout;
     // Until a prompt brings its own, nothing is approved.
     let permissions = Permissions::new(if purpose.deny_all { Mode::DenyAll } else { Mode::AskAll });
     let started_at = now();
@@ -81,22 +101,17 @@ pub(super) async fn connect(
     let opening = async {
         let (session, resumed) = reopen(&client, &setup, recorder, choices.has_mode()).await?;
         restore(&session, &choices, resumed, purpose.replacing.as_ref(), recorder).await?;
+        recorder.set_unrestored(purpose.replacing.clone().filter(|setting| choices.has(setting)));
         if !resumed {
-            recorder.set_recap_owed(
-                recorder.read(|record| record.conversation.messages().next().is_some()),
-            );
+            recorder.set_unprompted(true);
         }
         recorder.edit(|record| {
             record.adopt(&session, started_at);
             record.head.pid = client.pid();
-            record.tail.acpx.session_options = crate::Tuning {
-                model: choices.session_options.model.clone(),
-                ..setup.tuning.clone()
-            };
         })?;
         let acp_session_id = session.id().to_owned();
         recorder.note(None, Note::AgentStarted { pid: client.pid(), acp_session_id, resumed });
-        let posture = Posture::of(client.family(), &setup, &choices, purpose.deny_all);
+        let posture = purpose.posture(client.family(), &choices);
         Ok(Connected { session, posture, resumed, used: false })
     };
     let connected = opening.await;
@@ -120,14 +135,15 @@ async fn reopen(
             record.conversation.has_reply(),
         )
     });
-    let options = setup.session_options(own_mode);
+    let mut options = setup.session_options(own_mode);
+    options.has_history = !recorder.unprompted();
     let reason = match way_back(client, &id) {
         None => "agent does not support session/resume or session/load".to_owned(),
         Some(how) => {
             recorder.start_replay();
             let opened = client.open(how, &options).await;
             // A replacement that was never prompted holds nothing that the record lacks.
-            let at_stake = has_reply && !recorder.recap_owed();
+            let at_stake = has_reply && !recorder.unprompted();
             let lost =
                 matches!(&opened, Err(Error::Agent { error, .. }) if is_lost(error, at_stake));
             recorder.end_replay(!lost);
@@ -150,6 +166,17 @@ async fn reopen(
         ));
     }
     Ok((session, false))
+}
+
+impl Choices {
+    /// Whether there is a saved choice that `setting` would replace.
+    fn has(&self, setting: &Setting) -> bool {
+        match setting {
+            Setting::Mode(_) => self.desired_mode_id.is_some(),
+            Setting::Model(_) => self.session_options.model.is_some(),
+            Setting::Option(key, _) => self.desired_config_options.contains_key(key),
+        }
+    }
 }
 
 /// How the agent can continue a session, if it can.

@@ -57,7 +57,7 @@ pub(super) enum Fate {
     Ran,
     /// Cancelled before it was sent.
     Withdrawn,
-    /// Still waiting when the session was closed.
+    /// Still waiting when the session was closed, or the owner left.
     Closed,
     /// No agent could be had for it.
     NoAgent,
@@ -246,6 +246,10 @@ impl Machine {
                     turn.sent = true;
                     effects.push(Effect::Send(turn.id.clone()));
                 }
+            }
+            // Whoever wanted it has gone, perhaps because it hangs.
+            Agent::Connecting if unsent.is_none() && self.controls_waiting.is_empty() => {
+                self.stop_agent(effects)
             }
             Agent::Absent | Agent::Connecting | Agent::Stopping => {}
         }

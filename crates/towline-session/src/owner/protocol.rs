@@ -81,6 +81,12 @@ pub struct Job {
     pub silence_limit_ms: Option<u64>,
     /// Retries after an internal error.
     pub retries: u64,
+    /// Tools that the agent need not ask about, in place of the session's.
+    pub allowed_tools: Option<Vec<String>>,
+    /// The agent is not to be offered our file access.
+    pub no_files: bool,
+    /// The agent is not to be offered our terminals.
+    pub no_terminals: bool,
     /// A model to change to first.
     pub model: Option<String>,
 }
@@ -126,6 +132,15 @@ pub enum Setting {
     Option(String, String),
 }
 
+impl Setting {
+    pub(crate) fn replaces(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Option(ours, _), Self::Option(theirs, _)) => ours == theirs,
+            _ => std::mem::discriminant(self) == std::mem::discriminant(other),
+        }
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Control {
@@ -155,6 +170,11 @@ pub(crate) fn queue_failure(detail: &str, message: impl ToString, retryable: boo
 
 pub(crate) fn leaving() -> Failure {
     queue_failure(LEAVING, "Queue owner is shutting down", true)
+}
+
+pub(crate) fn lost_before_ack() -> Failure {
+    let message = "Queue owner disconnected before acknowledging request; outcome unknown";
+    queue_failure("QUEUE_DISCONNECTED_BEFORE_ACK", message, false)
 }
 
 pub(crate) fn is_leaving(failure: &Failure) -> bool {

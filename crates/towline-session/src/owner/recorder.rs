@@ -9,6 +9,7 @@ use towline_acp::wire::{BoxFuture, Direction, Frame, Kind, Tap};
 use towline_model::{Failure, Note, Report, Retry};
 
 use super::machine::outcome_is_unknown;
+use super::protocol::Setting;
 use crate::journal::{self, Position, Writer};
 use crate::store::{At, Files, Record, StoreError};
 use crate::{Observer, now};
@@ -33,7 +34,9 @@ pub(crate) struct Recorder {
 struct State {
     record: Record,
     journal: Writer,
-    recap_owed: bool,
+    unprompted: bool,
+    /// The live agent was not given the saved value of this setting, since it was to change.
+    unrestored: Option<Setting>,
     dirty: bool,
     unannounced: bool,
     saved_size: u64,
@@ -58,17 +61,19 @@ impl Recorder {
         let hint = loaded.checkpoint.as_ref().map(|checkpoint| &checkpoint.position);
         let (journal, mut notices) =
             Writer::open(files, loaded.record.head.event_log.max_segment_bytes, hint)?;
-        if let Some(repair) = loaded.repair {
+        if let Some(repair) = &loaded.repair {
             let copy = files.record().with_added_extension("damaged");
             std::fs::copy(files.record(), &copy).at(&copy)?;
             notices.push(format!("{repair}; the damaged file is now {}", copy.display()));
         }
         let state = State {
             saved_seq: loaded.record.head.last_seq,
+            unprompted: loaded.is_unprompted(),
             record: loaded.record,
-            recap_owed: loaded.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.recap_owed),
+
             checkpointed: journal.position(),
             journal,
+            unrestored: None,
             dirty: false,
             unannounced: false,
             saved_size: 0,
@@ -125,13 +130,21 @@ impl Recorder {
         self.state.lock().journal.open_turn().map(str::to_owned)
     }
 
-    pub(super) fn recap_owed(&self) -> bool {
-        self.state.lock().recap_owed
+    pub(super) fn unprompted(&self) -> bool {
+        self.state.lock().unprompted
     }
 
     /// Takes effect on disk with the next [`edit`](Self::edit).
-    pub(super) fn set_recap_owed(&self, owed: bool) {
-        self.state.lock().recap_owed = owed;
+    pub(super) fn set_unprompted(&self, owed: bool) {
+        self.state.lock().unprompted = owed;
+    }
+
+    pub(super) fn unrestored(&self) -> Option<Setting> {
+        self.state.lock().unrestored.clone()
+    }
+
+    pub(super) fn set_unrestored(&self, setting: Option<Setting>) {
+        self.state.lock().unrestored = setting;
     }
 
     pub(super) fn note(&self, request_id: Option<&str>, note: Note) {
@@ -143,6 +156,7 @@ impl Recorder {
     }
 
     pub(crate) fn tell_next_caller(&self, text: &str) {
+        let text = &*journal::scrub(text, &self.secrets);
         let mut state = self.state.lock();
         state.journal.note(None, Note::Notice { text: text.to_owned() });
         if state.unheard.len() < 64 {
@@ -276,7 +290,7 @@ impl Recorder {
         state.saved_size = self.files.save(&state.record)?;
         state.saved_seq = state.record.head.last_seq;
         if with_checkpoint || state.checkpointed.is_far_behind(&position) {
-            self.files.save_checkpoint(&state.record, position.clone(), state.recap_owed)?;
+            self.files.save_checkpoint(&state.record, position.clone(), state.unprompted)?;
             state.checkpointed = position;
         }
         state.dirty = false;
@@ -337,7 +351,7 @@ impl Tap for Recorder {
 impl Observer for Recorder {
     fn notice(&self, text: &str) {
         match self.open_turn() {
-            Some(_) => self.note(None, Note::Notice { text: text.to_owned() }),
+            Some(_) => self.note(None, Note::Notice { text: journal::scrub(text, &self.secrets) }),
             None => self.tell_next_caller(text),
         }
     }

@@ -65,7 +65,9 @@ pub(super) async fn client(
                 } else if frame.is("session/cancel") {
                     // After the handlers of earlier requests have run, so that it finds their prompts.
                     tokio::task::yield_now().await;
-                    let _ = caller.ask(|reply| Request::Cancel(None, reply)).await;
+                    for id in caller.feed.own_prompts() {
+                        let _ = caller.ask(|reply| Request::Cancel(Some(id), reply)).await;
+                    }
                 }
             }
             // One unread wake-up is as good as many.

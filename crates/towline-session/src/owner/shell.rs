@@ -8,12 +8,12 @@ use serde_json::json;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use towline_acp::Ending;
 use towline_acp::json::JsonBuf;
 use towline_acp::wire::Peer;
-use towline_acp::{Ending, Mode};
 use towline_model::{Failure, Note, Origin, Report};
 
-use super::connect::{Connected, Posture, Purpose, connect};
+use super::connect::{Connected, Purpose, connect};
 use super::machine::{ControlId, Effect, Fate, Input, Machine, PromptId, Refusal};
 use super::protocol::{
     self, Accepted, Changed, Control, OwnerSpec, Setting, Submit, queue_failure,
@@ -65,6 +65,8 @@ pub(super) struct Shell {
     prompts: HashMap<PromptId, Prompt>,
     /// Prompts from an earlier owner, whose callers may come back for them, and where they begin.
     inherited: (HashSet<PromptId>, Position),
+    /// An earlier owner's last turn, whose caller may never have been acknowledged.
+    sent_before: Option<PromptId>,
     controls: HashMap<ControlId, (Control, Reply<Changed>)>,
     next_control: ControlId,
     agent: Option<Connected>,
@@ -87,8 +89,8 @@ impl Shell {
     ) -> Self {
         let position = recorder.position();
         let ids = stored.iter().map(|stored| stored.job.request_id.clone());
-        let inherited =
-            (ids.chain(recorder.read(|r| r.head.last_request_id.clone())).collect(), position);
+        let inherited = (ids.collect(), position);
+        let sent_before = recorder.read(|record| record.head.last_request_id.clone());
         let (mut order, mut prompts) = (Vec::new(), HashMap::new());
         for stored in stored.into_iter().filter(|_| !spec.transient) {
             let id = stored.job.request_id.clone();
@@ -125,6 +127,7 @@ impl Shell {
             queue,
             prompts,
             inherited,
+            sent_before,
             controls: HashMap::new(),
             next_control: 0,
             agent: None,
@@ -186,6 +189,9 @@ impl Shell {
                 notices: self.recorder.take_notices(),
             });
         }
+        if self.sent_before.as_ref() == Some(&id) {
+            return Err(protocol::lost_before_ack());
+        }
         if submit.rejoin || id.is_empty() {
             return Err(queue_failure(
                 "QUEUE_REQUEST_UNKNOWN",
@@ -235,7 +241,16 @@ impl Shell {
                 self.news = failure.into();
                 Input::ConnectFailed
             }
-            Done::Turn(report) => {
+            Done::Turn(mut report) => {
+                // Nobody asked for this turn to end, so its caller must not take it for done.
+                if self.machine.is_leaving()
+                    && !self.closing.is_cancelled()
+                    && report.was_cancelled()
+                {
+                    let message =
+                        "The turn was cancelled because the session's owner was told to stop";
+                    report.failure = Some(queue_failure("QUEUE_OWNER_STOPPED", message, false));
+                }
                 self.news = report;
                 Input::TurnOver
             }
@@ -258,12 +273,15 @@ impl Shell {
         }
     }
 
-    /// Tells the callers of prompts that stay stored that there is nothing more to wait for.
+    /// A caller that is still waiting is told that its prompt failed, so that one must not run.
+    /// The others stay stored for the next owner.
     pub(super) fn dismiss_callers(&mut self) {
-        let failure = protocol::leaving()
-            .with_context("the prompt stays queued, and runs before the session's next one");
-        for id in self.prompts.keys().cloned().collect::<Vec<_>>() {
-            self.drop_caller(&id, &failure);
+        let awaited =
+            |prompt: &Prompt| prompt.caller.as_ref().is_some_and(|peer| peer.closed().is_none());
+        let ids =
+            self.prompts.iter().filter(|(_, prompt)| awaited(prompt)).map(|(id, _)| id.clone());
+        for id in ids.collect::<Vec<_>>() {
+            self.settle(&id, Fate::Closed);
         }
     }
 
@@ -296,21 +314,12 @@ impl Shell {
         let job = self.machine.running().and_then(|id| self.prompts.get(id)).map(|p| &p.stored.job);
         let control =
             self.controls.iter().min_by_key(|(id, _)| **id).map(|(_, (control, _))| control);
-        let purpose = Purpose {
-            deny_all: job.is_some_and(|job| job.mode == Mode::DenyAll),
-            timeout: job
-                .map_or(control.and_then(|c| c.timeout_ms), |job| job.timeout_ms)
-                .map(Duration::from_millis),
-            replacing: control
-                .map(|c| c.setting.clone())
-                .or(job.and_then(|job| job.model.clone()).map(Setting::Model)),
-        };
+        let purpose = Purpose::new(&self.spec.setup, job, control);
         self.stop_agent = CancellationToken::new();
         self.ownership.an_agent_runs();
-        let (setup, recorder, stop) =
-            (self.spec.setup.clone(), Arc::clone(&self.recorder), self.stop_agent.clone());
+        let (recorder, stop) = (Arc::clone(&self.recorder), self.stop_agent.clone());
         self.tasks.spawn(async move {
-            let connected = stop.run_until_cancelled(connect(setup, &recorder, &purpose)).await;
+            let connected = stop.run_until_cancelled(connect(&recorder, &purpose)).await;
             recorder.end_replay(true);
             Done::Connect(connected.unwrap_or_else(|| Err(protocol::leaving())))
         });
@@ -347,14 +356,17 @@ impl Shell {
 
     fn send(&mut self, id: &str) -> Option<Input> {
         let (prompt, agent) = (self.prompts.get_mut(id)?, self.agent.as_mut()?);
-        let (client, deny_all) = (agent.session.client(), prompt.stored.job.mode == Mode::DenyAll);
-        let needed = self
-            .recorder
-            .read(|r| Posture::of(client.family(), &self.spec.setup, &r.tail.acpx, deny_all));
-        // A fresh agent is used as it is, so that one which dies at once cannot make a loop.
-        if (agent.used && client.is_closed())
-            || (needed != agent.posture && (agent.used || deny_all))
-        {
+        let (client, purpose) = (
+            agent.session.client(),
+            Purpose::new(&self.spec.setup, Some(&prompt.stored.job), None),
+        );
+        let needed =
+            self.recorder.read(|record| purpose.posture(client.family(), &record.tail.acpx));
+        let replaced =
+            |owed: &Setting| purpose.replacing.as_ref().is_some_and(|new| new.replaces(owed));
+        let lacks_setting = self.recorder.unrestored().is_some_and(|owed| !replaced(&owed));
+        // A fresh agent that is dead already fails the turn, so that it cannot make a loop.
+        if agent.used && client.is_closed() || lacks_setting || !agent.posture.serves(&needed) {
             return Some(Input::AgentUnfit);
         }
         agent.used = true;
@@ -378,7 +390,7 @@ impl Shell {
         let mut report = match fate {
             Fate::Ran | Fate::NoAgent => self.news.clone(),
             Fate::Withdrawn => Report::withdrawn(),
-            Fate::Closed => Report::closed_first(),
+            Fate::Closed => protocol::leaving().into(),
         };
         if let Some(failure) = &mut report.failure {
             failure.detail.get_or_insert_with(|| "QUEUE_RUNTIME_PROMPT_FAILED".into());
@@ -392,6 +404,11 @@ impl Shell {
                 "{error}; until it is removed, that prompt may yet run"
             ));
         }
+        if let Some(prompt) = unsent.as_ref().filter(|_| fate == Fate::NoAgent) {
+            // As in acpx, it is part of the history. The side log has it even if this fails.
+            let params = JsonBuf::of(&json!({"prompt": prompt}));
+            let _ = self.recorder.edit(|record| record.apply_prompt(params.json(), Some(id)));
+        }
         self.recorder.settle(id, report, unsent);
         if let Err(failure) = self.recorder.check_writable() {
             self.drop_caller(id, &failure);
@@ -400,23 +417,22 @@ impl Shell {
     }
 
     fn run_control(&mut self, id: ControlId) -> Option<Input> {
-        let (Some((control, reply)), Some(agent)) = (self.controls.remove(&id), &mut self.agent)
+        let (Some((control, mut reply)), Some(agent)) =
+            (self.controls.remove(&id), &mut self.agent)
         else {
             return Some(Input::ControlOver);
         };
         let resumed = agent.resumed && !std::mem::replace(&mut agent.used, true);
         let (session, recorder) = (agent.session.clone(), Arc::clone(&self.recorder));
+        let in_turn = self.prompts.values().any(|prompt| prompt.sent);
         self.tasks.spawn(async move {
-            let timeout = control.timeout_ms.map(Duration::from_millis);
             let changed =
-                work::control(&session, &control.setting, timeout, &recorder).await.map(|()| {
-                    Changed {
-                        resumed,
-                        config_options: session.settings().raw_config_options().clone(),
-                        notices: recorder.take_notices(),
-                    }
-                });
-            let _ = reply.send(changed);
+                work::control(&session, &control, in_turn, reply.closed(), &recorder).await;
+            let _ = reply.send(changed.map(|()| Changed {
+                resumed,
+                config_options: session.settings().raw_config_options().clone(),
+                notices: recorder.take_notices(),
+            }));
             Done::Control
         });
         None

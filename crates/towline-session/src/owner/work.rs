@@ -10,10 +10,11 @@ use towline_acp::wire::Peer;
 use towline_acp::{Answer, Error, Permissions, Question, RpcError, Session};
 use towline_model::{Failure, Note, RECAP_MARK, Report};
 
-use super::protocol::{Job, Setting};
+use super::protocol::{Control, Job, Setting};
 use super::recorder::Recorder;
 use crate::TurnPlan;
 use crate::failure::explain;
+use crate::setup::CANCEL_GRACE;
 
 /// The connection on which a prompt's permission questions can reach a person.
 pub(super) type Asker = Arc<Mutex<Option<Peer>>>;
@@ -42,7 +43,7 @@ pub(super) async fn turn(
     }
     let mut prompt = job.prompt;
     let recap = recorder
-        .recap_owed()
+        .unprompted()
         .then(|| recorder.read(|record| record.conversation.recap()))
         .flatten();
     if let Some(text) = &recap {
@@ -52,8 +53,8 @@ pub(super) async fn turn(
     let plan = TurnPlan { prompt, permissions, timeout, silence_limit, retries: job.retries };
     let ran = plan.run(session, false, cancel, &**recorder).await;
     recorder.amend(|record| record.note_settings(session));
-    if recorder.recap_owed() && (ran.outcome.acted || !ran.outcome.result.is_absent()) {
-        recorder.set_recap_owed(false);
+    if recorder.unprompted() {
+        recorder.set_unprompted(!ran.outcome.acted && ran.outcome.result.is_absent());
         // If this cannot be saved, the worst is a second recap.
         let _ = recorder.edit(|_| {});
     }
@@ -120,12 +121,15 @@ async fn ask(peer: &Peer, session_id: &str, question: &Question) -> Option<(Answ
     })
 }
 
+/// `abandoned` ends when whoever asked has gone, after which the agent gets little more time.
 pub(super) async fn control(
     session: &Session,
-    setting: &Setting,
-    timeout: Option<Duration>,
+    control: &Control,
+    in_turn: bool,
+    abandoned: impl Future<Output = ()>,
     recorder: &Recorder,
 ) -> Result<(), Failure> {
+    let (setting, timeout) = (&control.setting, control.timeout_ms.map(Duration::from_millis));
     let changing = async {
         match setting {
             Setting::Mode(mode) => session.set_mode(mode).await,
@@ -133,7 +137,14 @@ pub(super) async fn control(
             Setting::Option(key, value) => session.set_config_option(key, value).await,
         }
     };
-    match limited(session, timeout, recorder.open_turn().is_some(), changing).await {
+    let changing = async {
+        let mut changing = std::pin::pin!(changing);
+        tokio::select! {
+            changed = &mut changing => changed,
+            () = abandoned => within(Some(CANCEL_GRACE), changing).await,
+        }
+    };
+    match limited(session, timeout, in_turn, changing).await {
         Ok(()) => remember(session, setting, recorder),
         Err(Error::Agent { method, error }) => Err(rejection(&method, setting, error)),
         Err(error) => Err(explain(session.client(), error)),
@@ -148,17 +159,25 @@ async fn limited(
     in_turn: bool,
     change: impl Future<Output = Result<(), Error>>,
 ) -> Result<(), Error> {
-    let after = timeout.unwrap_or(Duration::MAX);
-    let late =
-        |_| Err(Error::Timeout { method: "the change of setting".into(), after, variable: None });
-    let result = tokio::time::timeout(after, change).await.unwrap_or_else(late);
+    let result = within(timeout, change).await;
     if matches!(result, Err(Error::Timeout { .. })) && !in_turn {
         session.client().close().await;
     }
     result
 }
 
+async fn within(
+    timeout: Option<Duration>,
+    change: impl Future<Output = Result<(), Error>>,
+) -> Result<(), Error> {
+    let after = timeout.unwrap_or(Duration::MAX);
+    let late =
+        |_| Err(Error::Timeout { method: "the change of setting".into(), after, variable: None });
+    tokio::time::timeout(after, change).await.unwrap_or_else(late)
+}
+
 fn remember(session: &Session, setting: &Setting, recorder: &Recorder) -> Result<(), Failure> {
+    recorder.set_unrestored(recorder.unrestored().filter(|owed| !setting.replaces(owed)));
     let settings = session.settings();
     let controls = |what, key: &str| settings.control(what).is_some_and(|option| option.id == key);
     let edited = recorder.edit(|record| {

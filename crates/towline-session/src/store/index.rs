@@ -32,8 +32,10 @@ pub struct Scope {
 
 /// A built-in agent keeps its sessions when the range of versions in its command changes.
 pub(super) fn lasting_identity(agent: &str) -> &str {
-    Known::at_any_version(agent)
-        .filter(|_| agent.contains("@^"))
+    agent
+        .contains("@^")
+        .then(|| Known::at_any_version(agent))
+        .flatten()
         .map_or(agent, |known| known.identity)
 }
 

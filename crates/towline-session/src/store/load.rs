@@ -6,7 +6,6 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use towline_acp::json::JsonBuf;
@@ -24,8 +23,8 @@ pub(crate) struct Checkpoint {
     format: u32,
     /// The journal's end when the record was as below.
     pub(crate) position: Position,
-    /// The agent's session is a replacement that has yet to be told the conversation.
-    pub(crate) recap_owed: bool,
+    /// The agent's session is new: it has nothing to replay, and knows none of the conversation.
+    unprompted: bool,
     head: Head,
     tail: Tail,
 }
@@ -40,8 +39,20 @@ pub struct Loaded {
     pub(crate) checkpoint: Option<Checkpoint>,
 }
 
+impl Loaded {
+    /// Whether the agent's session is known to have had no prompt, from us or from npm acpx.
+    pub(crate) fn is_unprompted(&self) -> bool {
+        let head = &self.record.head;
+        self.checkpoint.as_ref().is_some_and(|checkpoint| {
+            checkpoint.unprompted
+                && checkpoint.head.last_request_id == head.last_request_id
+                && checkpoint.head.acp_session_id == head.acp_session_id
+        })
+    }
+}
+
 /// What a file in the sessions folder turned out to be.
-pub(super) enum Found<T> {
+enum Found<T> {
     Record(T),
     /// Gone, or sound but no record.
     Nothing,
@@ -63,12 +74,12 @@ impl Files {
         &self,
         record: &Record,
         position: Position,
-        recap_owed: bool,
+        unprompted: bool,
     ) -> Result<(), StoreError> {
         let mut tail = record.tail.clone();
         (tail.acpx.config_options, tail.acpx.available_commands) = Default::default();
         let checkpoint =
-            Checkpoint { format: FORMAT, position, recap_owed, head: record.head.clone(), tail };
+            Checkpoint { format: FORMAT, position, unprompted, head: record.head.clone(), tail };
         let path = self.checkpoint_path();
         write_private(&path, JsonBuf::of(&checkpoint).as_str().as_bytes()).at(&path)
     }
@@ -81,8 +92,8 @@ impl Files {
 
     /// The record's head, without reading its messages. `None` if there is no record.
     pub fn head(&self) -> Result<Option<Head>, StoreError> {
-        match read_head(&self.record())? {
-            Found::Record(head) => Ok(Some(head).filter(|head| head.acpx_record_id == self.id())),
+        match self.read_head()? {
+            Found::Record(head) => Ok(Some(head)),
             Found::Nothing => Ok(None),
             Found::Damaged(problem) => {
                 Ok(Some(self.checkpoint().ok_or_else(|| self.damaged(problem))?.head))
@@ -92,9 +103,13 @@ impl Files {
 
     /// The whole record.
     pub fn load(&self) -> Result<Loaded, StoreError> {
+        self.load_if_there()?.ok_or(std::io::ErrorKind::NotFound.into()).at(&self.record())
+    }
+
+    pub(super) fn load_if_there(&self) -> Result<Option<Loaded>, StoreError> {
         // Read first: a checkpoint is written after its record, so this one is not ahead of it.
         let checkpoint = self.checkpoint();
-        let (mut record, repair) = match (read_record(&self.record())?, &checkpoint) {
+        let (mut record, repair) = match (self.read_record()?, &checkpoint) {
             (Found::Record(record), _) => (record, None),
             (Found::Damaged(problem), Some(checkpoint)) => {
                 let path = self.record();
@@ -105,9 +120,7 @@ impl Files {
                 (self.rebuild(checkpoint)?, Some(notice))
             }
             (Found::Damaged(problem), None) => return Err(self.damaged(problem)),
-            (Found::Nothing, _) => {
-                return Err(std::io::Error::from(std::io::ErrorKind::NotFound)).at(&self.record());
-            }
+            (Found::Nothing, _) => return Ok(None),
         };
         let checkpoint =
             checkpoint.filter(|checkpoint| checkpoint.head.created_at == record.head.created_at);
@@ -116,11 +129,11 @@ impl Files {
         {
             replay(Reader::at(self, &checkpoint.position).without_asides(), applied, &mut record)?;
         }
-        Ok(Loaded { record, repair, checkpoint })
+        Ok(Some(Loaded { record, repair, checkpoint }))
     }
 
     fn rebuild(&self, checkpoint: &Checkpoint) -> Result<Record, StoreError> {
-        let head = match read_head(&self.record())? {
+        let head = match self.read_head()? {
             Found::Record(head) => head,
             Found::Nothing | Found::Damaged(_) => checkpoint.head.clone(),
         };
@@ -130,7 +143,7 @@ impl Files {
             tail: checkpoint.tail.clone(),
         };
         replay(Reader::after(self, None)?.without_asides(), 0, &mut record)?;
-        if checkpoint.recap_owed {
+        if checkpoint.unprompted {
             record.head.acp_session_id = head.acp_session_id;
         }
         record.head.last_seq =
@@ -156,31 +169,41 @@ fn replay(mut reader: Reader, mut applied: u64, record: &mut Record) -> Result<(
     }
 }
 
-pub(super) fn read_record(path: &Path) -> Result<Found<Record>, StoreError> {
-    let Some(bytes) = fs::read(path).if_present(path)? else { return Ok(Found::Nothing) };
-    let text = simdutf8::basic::from_utf8(&bytes).ok();
-    Ok(match text.and_then(JsonBuf::parse) {
-        None => Found::Damaged("it is not valid JSON".into()),
-        Some(json) if !json.json().get("schema").is(SCHEMA) => Found::Nothing,
-        Some(json) => Record::read(json.json()).map_or_else(Found::Damaged, Found::Record),
-    })
-}
+impl Files {
+    fn read_record(&self) -> Result<Found<Record>, StoreError> {
+        let path = self.record();
+        let Some(bytes) = fs::read(&path).if_present(&path)? else { return Ok(Found::Nothing) };
+        let Some(json) = simdutf8::basic::from_utf8(&bytes).ok().and_then(JsonBuf::parse) else {
+            return Ok(Found::Damaged("it is not valid JSON".into()));
+        };
+        let json = json.json();
+        let has_id = json.get("acpx_record_id").str().is_some_and(|id| id == self.id());
+        Ok(if has_id && json.get("schema").is(SCHEMA) {
+            Record::read(json).map_or_else(Found::Damaged, Found::Record)
+        } else if has_id || self.checkpoint().is_some() {
+            Found::Damaged("its schema or id is wrong".into())
+        } else {
+            Found::Nothing
+        })
+    }
 
-pub(super) fn read_head(path: &Path) -> Result<Found<Head>, StoreError> {
-    let Some(file) = File::open(path).if_present(path)? else { return Ok(Found::Nothing) };
-    let mut start = Vec::with_capacity(4096);
-    file.take(4096).read_to_end(&mut start).at(path)?;
-    let head = memchr::memmem::find(&start, b",\n  \"messages\":").and_then(|end| {
-        start.truncate(end);
-        start.push(b'}');
-        serde_json::from_slice::<Head>(&start).ok()
-    });
-    Ok(match head.filter(|head| head.schema == SCHEMA) {
-        Some(head) => Found::Record(head),
-        None => match read_record(path)? {
-            Found::Record(record) => Found::Record(record.head),
-            Found::Nothing => Found::Nothing,
-            Found::Damaged(problem) => Found::Damaged(problem),
-        },
-    })
+    fn read_head(&self) -> Result<Found<Head>, StoreError> {
+        let path = self.record();
+        let Some(file) = File::open(&path).if_present(&path)? else { return Ok(Found::Nothing) };
+        let mut start = Vec::with_capacity(4096);
+        file.take(4096).read_to_end(&mut start).at(&path)?;
+        let head = memchr::memmem::find(&start, b",\n  \"messages\":").and_then(|end| {
+            start.truncate(end);
+            start.push(b'}');
+            serde_json::from_slice::<Head>(&start).ok()
+        });
+        Ok(match head.filter(|head| head.schema == SCHEMA && head.acpx_record_id == self.id()) {
+            Some(head) => Found::Record(head),
+            None => match self.read_record()? {
+                Found::Record(record) => Found::Record(record.head),
+                Found::Nothing => Found::Nothing,
+                Found::Damaged(problem) => Found::Damaged(problem),
+            },
+        })
+    }
 }

@@ -96,40 +96,66 @@ impl Store {
 
     /// The heads of an agent's records; of every agent's, if `agent` is `None`.
     pub fn heads(&self, agent: Option<&str>) -> Result<Listing<Head>, StoreError> {
-        self.list(agent, |files| files.head(), |head| head)
+        self.list(|files| {
+            let head = files.head()?.filter(|head| agent.is_none_or(|agent| is_for(head, agent)));
+            Ok(head.map(|head| (head.last_used_at.clone(), head)))
+        })
     }
 
-    /// An agent's whole records.
-    pub fn records(&self, agent: &str) -> Result<Listing<Record>, StoreError> {
-        let wanted = |head: &Head| {
-            index::lasting_identity(&head.agent_command) == index::lasting_identity(agent)
-        };
-        let read = |files: &Files| match files.head()?.filter(wanted) {
-            Some(_) => Ok(Some(files.load()?.record)),
-            None => Ok(None),
-        };
-        self.list(Some(agent), read, |record| &record.head)
-    }
-
-    fn list<T>(
+    /// What `keep` makes of each of an agent's whole records.
+    pub fn records<T: Send>(
         &self,
-        agent: Option<&str>,
-        read: impl Fn(&Files) -> Result<Option<T>, StoreError>,
-        head: fn(&T) -> &Head,
+        agent: &str,
+        keep: impl Fn(&Record) -> Option<T> + Sync,
     ) -> Result<Listing<T>, StoreError> {
-        let agent = agent.map(index::lasting_identity);
-        let wanted = |found: &T| {
-            agent.is_none_or(|agent| index::lasting_identity(&head(found).agent_command) == agent)
+        self.list(|files| {
+            // Only a large record is worth a look at its head first.
+            let large = files.record().metadata().is_ok_and(|file| file.len() > 32 << 10);
+            if large && !files.head()?.is_some_and(|head| is_for(&head, agent)) {
+                return Ok(None);
+            }
+            let record = files
+                .load_if_there()?
+                .map(|loaded| loaded.record)
+                .filter(|r| is_for(&r.head, agent));
+            Ok(record.and_then(|record| Some((record.head.last_used_at.clone(), keep(&record)?))))
+        })
+    }
+
+    /// `read` gives what to list, and when it was last used.
+    fn list<T: Send>(
+        &self,
+        read: impl Fn(&Files) -> Result<Option<(String, T)>, StoreError> + Sync,
+    ) -> Result<Listing<T>, StoreError> {
+        let all = self.all_files()?;
+        let read_all = |part: &[(String, u64)]| {
+            part.iter().map(|(stem, _)| read(&self.files_named(stem))).collect::<Vec<_>>()
         };
-        let mut listing = Listing { sessions: Vec::new(), unreadable: Vec::new() };
-        for (stem, _) in self.all_files()? {
-            match read(&self.files_named(&stem)) {
-                Ok(found) => listing.sessions.extend(found.filter(wanted)),
-                Err(error) => listing.unreadable.push(error),
+        let threads = if all.len() < 256 {
+            1
+        } else {
+            std::thread::available_parallelism().map_or(1, |n| n.get().min(8))
+        };
+        let results = std::thread::scope(|scope| {
+            let mut parts = all.chunks(all.len().div_ceil(threads).max(1));
+            let own = parts.next().unwrap_or_default();
+            let others: Vec<_> = parts.map(|part| scope.spawn(|| read_all(part))).collect();
+            let mut results = read_all(own);
+            for other in others {
+                results
+                    .extend(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            }
+            results
+        });
+        let (mut dated, mut unreadable) = (Vec::new(), Vec::new());
+        for result in results {
+            match result {
+                Ok(found) => dated.extend(found),
+                Err(error) => unreadable.push(error),
             }
         }
-        listing.sessions.sort_by(|a, b| head(b).last_used_at.cmp(&head(a).last_used_at));
-        Ok(listing)
+        dated.sort_by(|(a, _), (b, _)| b.cmp(a));
+        Ok(Listing { sessions: dated.into_iter().map(|(_, found)| found).collect(), unreadable })
     }
 
     /// Saves a new record under `id`, or under an id of our own if that is taken or too long.
@@ -137,6 +163,7 @@ impl Store {
     pub(crate) fn create(
         &self,
         id: &str,
+        unprompted: bool,
         fill: impl FnOnce(&Files) -> Result<Record, StoreError>,
     ) -> Result<Record, StoreError> {
         let wanted = self.files(id);
@@ -150,8 +177,13 @@ impl Store {
         let record = fill(&files).and_then(|record| files.save(&record).map(|_| record));
         let record = record.inspect_err(|_| drop(std::fs::remove_file(files.segment(0))))?;
         // Only a safeguard, which the first owner writes again.
-        let _ = files.save_checkpoint(&record, Default::default(), false);
+        let _ = files.save_checkpoint(&record, Default::default(), unprompted);
         self.remember(&record.head);
         Ok(record)
     }
+}
+
+fn is_for(head: &Head, agent: &str) -> bool {
+    head.agent_command == agent
+        || index::lasting_identity(&head.agent_command) == index::lasting_identity(agent)
 }

@@ -27,7 +27,7 @@ impl Record {
         }
     }
 
-    fn apply_prompt(&mut self, params: Json<'_>, request_id: Option<&str>) {
+    pub(crate) fn apply_prompt(&mut self, params: Json<'_>, request_id: Option<&str>) {
         // Derived, so that a retry is known for one and every replay gives the same record.
         let seed = request_id.map_or_else(|| self.head.last_seq.to_string(), str::to_owned);
         let bytes = Sha256::digest(seed).first_chunk().copied().unwrap_or_default();

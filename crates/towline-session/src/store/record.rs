@@ -233,7 +233,8 @@ impl Record {
     }
 
     /// As acpx prints it: compact, with some keys in camel case.
-    pub fn write_view(&self, out: &mut String) {
+    pub fn view(&self) -> String {
+        let mut out = String::with_capacity(4096);
         out.push('{');
         for (key, value) in JsonBuf::of(&self.head).json().members() {
             out.extend(["\"", &camel_case(key), "\":", value.raw(), ","]);
@@ -252,7 +253,7 @@ impl Record {
                 out.extend([",\"", key, "\":", value.raw()]);
             }
         }
-        out.push('}');
+        out + "}"
     }
 }
 
