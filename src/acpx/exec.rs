@@ -18,7 +18,7 @@ pub(super) fn run(context: &Context) -> Result<u8, Failure> {
         prompt_input::read(context, context.args.local.get("--file"), &context.args.words)?;
     let work = async {
         let mut stage = Stage::open()?;
-        let view = View::new(context, &stage);
+        let view = View::new(context, &stage, None);
         let permissions = ask::permissions(context, Person::at_terminal(context, &stage.stdout));
         let cancel = CancellationToken::new();
         let running = plan(context, agent, prompt, permissions).run(view.clone(), &cancel);

@@ -98,6 +98,10 @@ impl Reporter {
     }
 
     pub(super) fn fail(&self, failure: &Failure) -> u8 {
+        self.fail_in(None, failure)
+    }
+
+    pub(super) fn fail_in(&self, session: Option<&str>, failure: &Failure) -> u8 {
         match self.format {
             Format::Text => {
                 self.stderr(&failure.message);
@@ -110,7 +114,7 @@ impl Reporter {
                 self.stderr(&format!("[acpx] error: {code}{detail} {message}"));
             }
             Format::Json => {
-                if console::print(&format!("{}\n", as_json(failure))).is_err() {
+                if console::print(&format!("{}\n", as_json(failure, session))).is_err() {
                     self.stderr(&failure.message);
                 }
             }
@@ -131,13 +135,13 @@ fn one_line(text: &str) -> String {
     text.replace("\r\n", " ").replace(['\r', '\n'], " ")
 }
 
-fn as_json(failure: &Failure) -> Value {
+fn as_json(failure: &Failure, session: Option<&str>) -> Value {
     let mut data = json!({
         "acpxCode": failure.code,
         "detailCode": failure.detail,
         "origin": failure.origin,
         "retryable": failure.retryable,
-        "sessionId": "unknown",
+        "sessionId": session.unwrap_or("unknown"),
     });
     let agent = failure.agent_error.as_ref();
     if let Some(fields) = data.as_object_mut() {

@@ -123,14 +123,16 @@ pub(super) struct View {
     printer: Mutex<Box<dyn Printer>>,
     stdout: Outbox,
     reporter: Reporter,
+    /// The record's id, if the turn runs in a stored session.
+    session: Option<String>,
 }
 
 impl View {
-    pub(super) fn new(context: &Context, stage: &Stage) -> Arc<Self> {
+    pub(super) fn new(context: &Context, stage: &Stage, session: Option<&str>) -> Arc<Self> {
         let (reporter, stdout) = (context.reporter, stage.stdout.clone());
         let suppress_reads = context.args.global.has("--suppress-reads");
         let printer = Mutex::new(print::printer(reporter.format, suppress_reads, stdout.clone()));
-        Arc::new(Self { printer, stdout, reporter })
+        Arc::new(Self { printer, stdout, reporter, session: session.map(str::to_owned) })
     }
 
     pub(super) async fn conclude(
@@ -139,22 +141,35 @@ impl View {
         report: Option<Report>,
     ) -> Result<u8, Failure> {
         self.printer.lock().finish();
+        let failure = report.as_ref().and_then(|report| report.failure.as_ref());
+        let shown = failure.is_some_and(|failure| {
+            let mut printer = self.printer.lock();
+            failure.agent_error.as_ref().is_some_and(|error| printer.has_shown(error))
+                || self.session_that_sent(failure).is_some() && printer.show(failure)
+        });
         let cut = stage.close().await;
         console::eprint(&self.printer.lock().epilogue());
         match (cut, report) {
             (Some(cut), _) => cut.exit(),
-            (None, Some(report)) => Ok(self.judge(&report)),
+            (None, Some(report)) => Ok(self.judge(&report, shown)),
             (None, None) => Ok(INTERRUPTED),
         }
     }
 
-    fn judge(&self, outcome: &Report) -> u8 {
+    /// acpx prints an owner's failures as part of the turn, and the caller's own as any other.
+    fn session_that_sent(&self, failure: &Failure) -> Option<&str> {
+        let sent =
+            failure.detail.as_ref().is_some_and(|code| !code.starts_with("QUEUE_DISCONNECTED"));
+        self.session.as_deref().filter(|_| sent)
+    }
+
+    fn judge(&self, outcome: &Report, shown: bool) -> u8 {
         let reporter = &self.reporter;
         let trespass = outcome.trespass().map(|failure| reporter.fail(&failure));
         if let Some(failure) = &outcome.failure {
-            let shown =
-                failure.agent_error.as_ref().is_some_and(|e| self.printer.lock().has_shown(e));
-            let code = if shown { reporter.conclude(failure) } else { reporter.fail(failure) };
+            let session = self.session_that_sent(failure);
+            let code =
+                if shown { reporter.conclude(failure) } else { reporter.fail_in(session, failure) };
             return trespass.unwrap_or(code);
         }
         if outcome.empty && !outcome.cancelled {
@@ -197,11 +212,12 @@ impl Observer for View {
     }
 
     fn retrying(&self, Retry { cause, delay_ms, attempt, of }: &Retry) {
-        if self.reporter.format == Format::Text {
-            let line = format!(
-                "[acpx] prompt failed ({cause}), retrying in {delay_ms}ms (attempt {attempt}/{of})"
-            );
-            self.reporter.stderr(&line);
+        let line =
+            format!("prompt failed ({cause}), retrying in {delay_ms}ms (attempt {attempt}/{of})");
+        match self.reporter.format {
+            Format::Text if self.session.is_some() => self.reporter.notice(&line),
+            Format::Text => self.reporter.stderr(&format!("[acpx] {line}")),
+            Format::Json | Format::Quiet => {}
         }
     }
 

@@ -10,6 +10,7 @@ use std::io::IsTerminal;
 
 use towline_acp::RpcError;
 use towline_acp::wire::{Direction, Frame, Outbox};
+use towline_model::Failure;
 use towline_session::config::Format;
 
 use crate::console;
@@ -26,6 +27,11 @@ pub(crate) trait Printer: Send {
     /// As [`finish`](Self::finish), where the caller reports the turn's end in its own way.
     fn flush(&mut self) {
         self.finish();
+    }
+
+    /// Prints a failure as part of the stream, and says whether this format does so.
+    fn show(&mut self, _failure: &Failure) -> bool {
+        false
     }
 
     /// Whether it has printed this error, which need not then be reported again.

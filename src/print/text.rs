@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use towline_acp::json::Json;
 use towline_acp::wire::{Direction, Frame, Kind};
 use towline_acp::{RpcError, StopReason, ToolCalls, chunk_text};
+use towline_model::{Code, Failure};
 
 use super::{Out, Printer, hints, permission_notes, tool};
 use towline_model::text::cut;
@@ -161,19 +162,23 @@ impl Text {
     fn response(&mut self, direction: Direction, frame: &Frame) {
         let notes = permission_notes(direction, frame);
         if let Some(error) = frame.error() {
-            self.flush_thought();
             let reason = error.reason();
-            self.page.line(Style::Red, &format!("[error] RUNTIME: {reason}"));
-            for hint in hints::for_reason(&reason) {
-                self.page.styled(Style::Dim, &hint);
-                self.page.write("\n");
-            }
+            self.error(Code::Runtime, &reason, hints::for_reason(&reason));
             self.last_error = Some(error);
         } else if notes.exists() {
             self.flush_thought();
             self.permission(notes);
         } else if direction == Direction::Received && frame.result().get("stopReason").is_string() {
             self.done = Some(StopReason::read(frame.result()));
+        }
+    }
+
+    fn error(&mut self, code: Code, message: &str, hints: impl IntoIterator<Item = String>) {
+        self.flush_thought();
+        self.page.line(Style::Red, &format!("[error] {}: {message}", code.name()));
+        for hint in hints {
+            self.page.styled(Style::Dim, &hint);
+            self.page.write("\n");
         }
     }
 
@@ -229,6 +234,11 @@ impl Printer for Text {
     fn flush(&mut self) {
         self.done = None;
         self.finish();
+    }
+
+    fn show(&mut self, failure: &Failure) -> bool {
+        self.error(failure.code, &failure.message, hints::for_failure(failure));
+        true
     }
 
     fn has_shown(&self, error: &RpcError) -> bool {

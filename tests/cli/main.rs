@@ -5,6 +5,7 @@
 mod crashes;
 mod demo;
 mod exec;
+mod queue;
 mod sandbox;
 mod sessions;
 mod socket;

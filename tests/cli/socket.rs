@@ -46,6 +46,23 @@ async fn clients_share_the_session_and_the_prompter_is_asked() {
     assert_eq!(sandbox.prompts().len(), 3);
 }
 
+#[tokio::test]
+async fn a_client_cancels_its_own_prompt_and_not_the_running_one() {
+    let (sandbox, socket) = live_session();
+    let running = sandbox.start(&["mark busy ; gate go ; say theirs"]);
+    sandbox.reached("busy");
+    let (reader, writer) = local::connect(&socket).unwrap().into_split();
+    let (peer, mut inbox) = wire::connect(reader, writer, Options::default());
+    tokio::spawn(async move { while inbox.next().await.is_ok() {} });
+    let prompt = json!({"sessionId": "sess-1", "prompt": [{"type": "text", "text": "say mine"}]});
+    let reply = peer.start("session/prompt", prompt, |_| {});
+    peer.notify("session/cancel", json!({"sessionId": "sess-1"})).unwrap();
+    assert!(reply.await.unwrap().result().get("stopReason").is("cancelled"));
+    sandbox.release("go");
+    assert_eq!(sandbox.finish(running).stdout, "theirs\n");
+    assert!(sandbox.received("session/cancel").is_empty());
+}
+
 /// The events after `cursor`, up to the next turn's result.
 async fn watch(socket: &std::path::Path, cursor: &Value) -> Vec<Value> {
     let (reader, writer) = local::connect(socket).unwrap().into_split();

@@ -41,6 +41,14 @@ fn a_record_beyond_repair_is_named_and_never_taken_for_no_session() {
 }
 
 #[test]
+fn valid_json_that_is_no_record_counts_as_damage() {
+    let sandbox = used_session();
+    sandbox.write(sandbox.stored("sessions/sess-1.json"), "{}");
+    assert_eq!(sandbox.ok(&["say again"]), "again\n");
+    assert_eq!(fs::read(sandbox.stored("sessions/sess-1.json.damaged")).unwrap(), b"{}");
+}
+
+#[test]
 fn a_torn_journal_is_named_and_its_whole_lines_stay() {
     let sandbox = used_session();
     let journal = sandbox.stored("sessions/sess-1.stream.ndjson");

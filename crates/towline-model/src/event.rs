@@ -153,7 +153,7 @@ impl Report {
             return TurnResult { status, stop_reason, meta: self.meta.clone(), error: None };
         };
         let error = TurnFailure {
-            message: failure.message.clone(),
+            message: failure.agent_error.as_ref().map_or(&failure.message, |e| &e.message).clone(),
             code: Some(failure.code.name()),
             detail_code: failure.detail.clone(),
             retryable: failure.retryable,

@@ -199,17 +199,20 @@ impl<'a> Queued<'a> {
 
     /// Finds the prompt a new owner, if the old one died before sending it.
     async fn rejoin(&mut self, observer: &dyn Observer) -> bool {
-        let waiting = self.files.waiting_prompts().contains(&self.request_id);
-        // Another caller's new owner may have begun it already.
-        if !waiting && Link::existing(&self.files).is_none() {
-            return false;
-        }
         let job = Job { request_id: self.request_id.clone(), ..Job::default() };
         let submit =
             Submit { job, rejoin: true, can_ask: self.person.is_some(), ..Submit::default() };
-        let delivered =
-            Link::deliver(&self.files, self.spec, self.program, protocol::SUBMIT, &submit).await;
-        let Ok((link, _, Ok(Accepted { notices, .. }))) = delivered else { return false };
+        let answered = if self.files.waiting_prompts().contains(&self.request_id) {
+            let delivered =
+                Link::deliver(&self.files, self.spec, self.program, protocol::SUBMIT, &submit)
+                    .await;
+            delivered.ok().map(|(link, _, answer)| (answer, link))
+        } else {
+            // Another caller's new owner may have begun it already. There is no cause to start one.
+            let Some(mut link) = Link::existing(&self.files) else { return false };
+            link.call(protocol::SUBMIT, &submit).await.zip(Some(link))
+        };
+        let Some((Ok(Accepted { notices, .. }), link)) = answered else { return false };
         notices.iter().for_each(|notice| observer.notice(notice));
         self.link = link;
         true

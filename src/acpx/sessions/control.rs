@@ -1,8 +1,10 @@
 //! `cancel`, `set-mode` and `set`.
 
 use serde_json::{Value, json};
+use towline_acp::RpcError;
 use towline_model::Failure;
 use towline_session::change_setting;
+use towline_session::config::Format;
 use towline_session::owner::{Changed, Setting};
 use towline_session::store::Head;
 
@@ -39,9 +41,19 @@ pub(super) fn set(target: &Target<'_>) -> Result<u8, Failure> {
         words => Setting::Mode(word("Mode", &words.concat())?),
     };
     let head = target.nearest()?;
+    let owned = target.files(&head).lease_holder().is_some();
+    let as_acpx_words_it = |mut failure: Failure| {
+        if let Some(reason) = failure.agent_error.as_ref().filter(|_| owned).map(RpcError::reason) {
+            failure.detail.get_or_insert_with(|| "QUEUE_CONTROL_REQUEST_FAILED".into());
+            if target.context.reporter.format == Format::Quiet {
+                failure.message = reason;
+            }
+        }
+        failure
+    };
     wait_for(async {
         let Changed { resumed, config_options, .. } =
-            change(target, &head, setting.clone()).await?;
+            change(target, &head, setting.clone()).await.map_err(as_acpx_words_it)?;
         // The ACP session may have been replaced on the way.
         let head = target.files(&head).head()?.unwrap_or(head.clone());
         let (json, quiet, text) = match &setting {

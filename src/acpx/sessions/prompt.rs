@@ -40,7 +40,7 @@ pub(super) fn run(target: &Target<'_>) -> Result<u8, Failure> {
     let detached = context.args.local.has("--no-wait");
     let work = async {
         let mut stage = Stage::open()?;
-        let view = View::new(context, &stage);
+        let view = View::new(context, &stage, Some(&head.acpx_record_id));
         let person =
             Person::at_terminal(context, &stage.stdout).map(|person| -> towline_session::Person {
                 Arc::new(move |question| {
@@ -50,7 +50,12 @@ pub(super) fn run(target: &Target<'_>) -> Result<u8, Failure> {
             });
         let cancel = CancellationToken::new();
         let turn = async {
-            let queued = Queued::submit(&spec, &program, job, detached, person).await?;
+            let queued = match Queued::submit(&spec, &program, job, detached, person).await {
+                Err(full) if full.detail.as_deref() == Some("QUEUE_OWNER_OVERLOADED") => {
+                    return Ok(Some(full.into()));
+                }
+                queued => queued?,
+            };
             queued.notices.iter().for_each(|notice| context.reporter.notice(notice));
             // Interrupted while it was being queued, it is withdrawn like any other.
             let stays = !detached || cancel.is_cancelled();

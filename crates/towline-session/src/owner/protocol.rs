@@ -172,6 +172,10 @@ pub(crate) fn leaving() -> Failure {
     queue_failure(LEAVING, "Queue owner is shutting down", true)
 }
 
+pub(crate) fn left_unsent() -> Failure {
+    queue_failure(LEAVING, "Queue owner shutting down before prompt execution", true)
+}
+
 pub(crate) fn lost_before_ack() -> Failure {
     let message = "Queue owner disconnected before acknowledging request; outcome unknown";
     queue_failure("QUEUE_DISCONNECTED_BEFORE_ACK", message, false)

@@ -390,7 +390,7 @@ impl Shell {
         let mut report = match fate {
             Fate::Ran | Fate::NoAgent => self.news.clone(),
             Fate::Withdrawn => Report::withdrawn(),
-            Fate::Closed => protocol::leaving().into(),
+            Fate::Closed => protocol::left_unsent().into(),
         };
         if let Some(failure) = &mut report.failure {
             failure.detail.get_or_insert_with(|| "QUEUE_RUNTIME_PROMPT_FAILED".into());
