@@ -125,6 +125,20 @@ fn a_lost_session_is_announced_and_retold_once() {
 }
 
 #[test]
+fn a_failed_first_prompt_is_not_retold_to_a_session_that_was_never_lost() {
+    let sandbox = Sandbox::new();
+    sandbox.ok(&["sessions", "new"]);
+    sandbox.agent_flags(&["--crash", "initialize"]);
+    assert_eq!(sandbox.run(&["say unsent"]).code, Some(1));
+    sandbox.agent_flags(&[]);
+    assert_eq!(sandbox.run(&["error -1 refused"]).code, Some(1));
+    sandbox.ok(&["say next"]);
+    let prompts = sandbox.received("session/prompt");
+    let blocks: Vec<_> = prompts.iter().map(|p| p["prompt"].as_array().unwrap().len()).collect();
+    assert_eq!(blocks, [1, 1]);
+}
+
+#[test]
 fn any_other_failed_load_shows_the_agents_reason() {
     let sandbox = used_session();
     sandbox.agent_flags(&[

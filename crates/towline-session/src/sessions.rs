@@ -17,7 +17,7 @@ use crate::owner::protocol::{self, Cancel, Control};
 use crate::owner::recorder::Recorder;
 use crate::owner::stored_queue::StoredQueue;
 use crate::owner::{Changed, OwnerSpec, Setting};
-use crate::store::{Files, Head, Record, Scope, Store, StoreError};
+use crate::store::{Files, Head, Memory, Record, Scope, Store, StoreError};
 use crate::{AgentSetup, Observer, lock, now};
 
 /// Longer than an owner takes to cancel a turn, tell its agent and stop it.
@@ -106,7 +106,8 @@ impl Store {
                 held.recorder.read(|record| record.head.clone())
             }
             None => {
-                let made = self.create(session.id(), creation.resume.is_none(), |files| {
+                let memory = if creation.resume.is_some() { Memory::Kept } else { Memory::Blank };
+                let made = self.create(session.id(), memory, |files| {
                     let mut record = Record::new(files, &scope.cwd);
                     fill(&mut record);
                     Ok(record)

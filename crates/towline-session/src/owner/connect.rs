@@ -10,7 +10,7 @@ use towline_model::{Failure, Note};
 use super::protocol::{Control, Job, Setting};
 use super::recorder::Recorder;
 use crate::failure::{explain, means_not_found};
-use crate::store::Choices;
+use crate::store::{Choices, Memory};
 use crate::{AgentSetup, Observer, now};
 
 /// What an agent is started for.
@@ -103,7 +103,7 @@ pub(super) async fn connect(
         restore(&session, &choices, resumed, purpose.replacing.as_ref(), recorder).await?;
         recorder.set_unrestored(purpose.replacing.clone().filter(|setting| choices.has(setting)));
         if !resumed {
-            recorder.set_unprompted(true);
+            recorder.set_memory(Memory::Lost);
         }
         recorder.edit(|record| {
             record.adopt(&session, started_at);
@@ -136,14 +136,14 @@ async fn reopen(
         )
     });
     let mut options = setup.session_options(own_mode);
-    options.has_history = !recorder.unprompted();
+    options.has_history = recorder.memory() == Memory::Kept;
     let reason = match way_back(client, &id) {
         None => "agent does not support session/resume or session/load".to_owned(),
         Some(how) => {
             recorder.start_replay();
             let opened = client.open(how, &options).await;
             // A replacement that was never prompted holds nothing that the record lacks.
-            let at_stake = has_reply && !recorder.unprompted();
+            let at_stake = has_reply && options.has_history;
             let lost =
                 matches!(&opened, Err(Error::Agent { error, .. }) if is_lost(error, at_stake));
             recorder.end_replay(!lost);

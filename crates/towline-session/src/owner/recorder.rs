@@ -11,7 +11,7 @@ use towline_model::{Failure, Note, Report, Retry};
 use super::machine::outcome_is_unknown;
 use super::protocol::Setting;
 use crate::journal::{self, Position, Writer};
-use crate::store::{At, Files, Record, StoreError};
+use crate::store::{At, Files, Memory, Record, StoreError};
 use crate::{Observer, now};
 
 /// A record up to this size is saved at the end of each turn, and twice a second during it. A
@@ -34,7 +34,7 @@ pub(crate) struct Recorder {
 struct State {
     record: Record,
     journal: Writer,
-    unprompted: bool,
+    memory: Memory,
     /// The live agent was not given the saved value of this setting, since it was to change.
     unrestored: Option<Setting>,
     dirty: bool,
@@ -68,7 +68,7 @@ impl Recorder {
         }
         let state = State {
             saved_seq: loaded.record.head.last_seq,
-            unprompted: loaded.is_unprompted(),
+            memory: loaded.memory(),
             record: loaded.record,
 
             checkpointed: journal.position(),
@@ -130,13 +130,13 @@ impl Recorder {
         self.state.lock().journal.open_turn().map(str::to_owned)
     }
 
-    pub(super) fn unprompted(&self) -> bool {
-        self.state.lock().unprompted
+    pub(super) fn memory(&self) -> Memory {
+        self.state.lock().memory
     }
 
     /// Takes effect on disk with the next [`edit`](Self::edit).
-    pub(super) fn set_unprompted(&self, owed: bool) {
-        self.state.lock().unprompted = owed;
+    pub(super) fn set_memory(&self, memory: Memory) {
+        self.state.lock().memory = memory;
     }
 
     pub(super) fn unrestored(&self) -> Option<Setting> {
@@ -290,7 +290,7 @@ impl Recorder {
         state.saved_size = self.files.save(&state.record)?;
         state.saved_seq = state.record.head.last_seq;
         if with_checkpoint || state.checkpointed.is_far_behind(&position) {
-            self.files.save_checkpoint(&state.record, position.clone(), state.unprompted)?;
+            self.files.save_checkpoint(&state.record, position.clone(), state.memory)?;
             state.checkpointed = position;
         }
         state.dirty = false;

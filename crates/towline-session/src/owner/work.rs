@@ -15,6 +15,7 @@ use super::recorder::Recorder;
 use crate::TurnPlan;
 use crate::failure::explain;
 use crate::setup::CANCEL_GRACE;
+use crate::store::Memory;
 
 /// The connection on which a prompt's permission questions can reach a person.
 pub(super) type Asker = Arc<Mutex<Option<Peer>>>;
@@ -42,23 +43,31 @@ pub(super) async fn turn(
         }
     }
     let mut prompt = job.prompt;
-    let recap = recorder
-        .unprompted()
+    let recap = (recorder.memory() == Memory::Lost)
         .then(|| recorder.read(|record| record.conversation.recap()))
         .flatten();
     if let Some(text) = &recap {
         prompt.blocks.insert(0, json!({"type": "text", "text": text, "_meta": {RECAP_MARK: true}}));
     }
+    if recap.is_none() {
+        note_prompted(recorder);
+    }
     let silence_limit = job.silence_limit_ms.map(Duration::from_millis);
     let plan = TurnPlan { prompt, permissions, timeout, silence_limit, retries: job.retries };
     let ran = plan.run(session, false, cancel, &**recorder).await;
     recorder.amend(|record| record.note_settings(session));
-    if recorder.unprompted() {
-        recorder.set_unprompted(!ran.outcome.acted && ran.outcome.result.is_absent());
+    if ran.outcome.acted || !ran.outcome.result.is_absent() {
+        note_prompted(recorder);
+    }
+    ran.report()
+}
+
+fn note_prompted(recorder: &Recorder) {
+    if recorder.memory() != Memory::Kept {
+        recorder.set_memory(Memory::Kept);
         // If this cannot be saved, the worst is a second recap.
         let _ = recorder.edit(|_| {});
     }
-    ran.report()
 }
 
 fn permissions(job: &Job, asker: Asker, recorder: &Arc<Recorder>) -> Permissions {

@@ -128,7 +128,7 @@ impl Store {
         let _scope = lock::wait(&self.scope_lock(&scope)).await?;
         let _importing = lock::wait(&self.home.own("locks").join("import")).await?;
         self.check_free(&scope, &record.head.acp_session_id)?;
-        let record = self.create("", false, |files| {
+        let record = self.create("", super::Memory::Kept, |files| {
             record.head.acpx_record_id = files.id().to_owned();
             record.head.event_log = EventLog::default();
             record.head.event_log.active_path = files.segment(0);

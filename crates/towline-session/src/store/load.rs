@@ -18,13 +18,24 @@ use crate::home::write_private_with;
 use crate::journal::{Position, Reader};
 use crate::{FORMAT, write_private};
 
+/// What the agent's session knows of the conversation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Memory {
+    /// All of it, for all we know.
+    Kept,
+    /// It is the first session and has had no prompt, so there is nothing to know.
+    Blank,
+    /// None: it took a lost session's place, and is owed a recap.
+    Lost,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
     format: u32,
     /// The journal's end when the record was as below.
     pub(crate) position: Position,
-    /// The agent's session is new: it has nothing to replay, and knows none of the conversation.
-    unprompted: bool,
+    memory: Memory,
     head: Head,
     tail: Tail,
 }
@@ -40,14 +51,14 @@ pub struct Loaded {
 }
 
 impl Loaded {
-    /// Whether the agent's session is known to have had no prompt, from us or from npm acpx.
-    pub(crate) fn is_unprompted(&self) -> bool {
+    /// What we noted holds only if npm acpx has not prompted the session since.
+    pub(crate) fn memory(&self) -> Memory {
         let head = &self.record.head;
-        self.checkpoint.as_ref().is_some_and(|checkpoint| {
-            checkpoint.unprompted
-                && checkpoint.head.last_request_id == head.last_request_id
+        let current = self.checkpoint.as_ref().filter(|checkpoint| {
+            checkpoint.head.last_request_id == head.last_request_id
                 && checkpoint.head.acp_session_id == head.acp_session_id
-        })
+        });
+        current.map_or(Memory::Kept, |checkpoint| checkpoint.memory)
     }
 }
 
@@ -74,12 +85,12 @@ impl Files {
         &self,
         record: &Record,
         position: Position,
-        unprompted: bool,
+        memory: Memory,
     ) -> Result<(), StoreError> {
         let mut tail = record.tail.clone();
         (tail.acpx.config_options, tail.acpx.available_commands) = Default::default();
         let checkpoint =
-            Checkpoint { format: FORMAT, position, unprompted, head: record.head.clone(), tail };
+            Checkpoint { format: FORMAT, position, memory, head: record.head.clone(), tail };
         let path = self.checkpoint_path();
         write_private(&path, JsonBuf::of(&checkpoint).as_str().as_bytes()).at(&path)
     }
@@ -143,7 +154,7 @@ impl Files {
             tail: checkpoint.tail.clone(),
         };
         replay(Reader::after(self, None)?.without_asides(), 0, &mut record)?;
-        if checkpoint.unprompted {
+        if checkpoint.memory != Memory::Kept {
             record.head.acp_session_id = head.acp_session_id;
         }
         record.head.last_seq =

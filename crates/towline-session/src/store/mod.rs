@@ -21,6 +21,7 @@ pub use files::Files;
 pub(crate) use files::digest;
 pub use index::Scope;
 pub use load::Loaded;
+pub(crate) use load::Memory;
 pub use prune::{Prune, Pruned};
 pub use record::{Choices, EventLog, Head, Record, Tail};
 
@@ -163,7 +164,7 @@ impl Store {
     pub(crate) fn create(
         &self,
         id: &str,
-        unprompted: bool,
+        memory: Memory,
         fill: impl FnOnce(&Files) -> Result<Record, StoreError>,
     ) -> Result<Record, StoreError> {
         let wanted = self.files(id);
@@ -177,7 +178,7 @@ impl Store {
         let record = fill(&files).and_then(|record| files.save(&record).map(|_| record));
         let record = record.inspect_err(|_| drop(std::fs::remove_file(files.segment(0))))?;
         // Only a safeguard, which the first owner writes again.
-        let _ = files.save_checkpoint(&record, Default::default(), unprompted);
+        let _ = files.save_checkpoint(&record, Default::default(), memory);
         self.remember(&record.head);
         Ok(record)
     }
