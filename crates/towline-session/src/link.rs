@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::time::{Instant, sleep, timeout_at};
-use towline_acp::wire::{self, Frame, Inbox, Peer};
+use towline_acp::wire::{Frame, Inbox, Peer};
 use towline_model::Failure;
 
 use crate::lock;
@@ -32,10 +32,8 @@ pub(crate) struct Link {
 impl Link {
     /// To the owner that is running now, if one of ours is.
     pub(crate) fn existing(files: &Files) -> Option<Self> {
-        let (reader, writer) = towline_process::local::connect(&files.socket()).ok()?.into_split();
-        let options =
-            wire::Options { frame_limit: protocol::LARGEST_FRAME, ..wire::Options::default() };
-        let (peer, inbox) = wire::connect(reader, writer, options);
+        let (peer, inbox) =
+            protocol::connect(towline_process::local::connect(&files.socket()).ok()?);
         Some(Self { peer, inbox, early: Default::default() })
     }
 

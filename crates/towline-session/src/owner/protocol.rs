@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use towline_acp::json::JsonBuf;
+use towline_acp::wire::{self, Inbox, Peer};
 use towline_acp::{Mode, Prompt, RpcError, Rules};
 use towline_model::{Failure, Origin};
+use towline_process::local::Stream;
 
 use crate::AgentSetup;
 use crate::journal::Position;
@@ -159,6 +161,13 @@ pub struct Changed {
     pub config_options: JsonBuf,
     /// What to tell the user.
     pub notices: Vec<String>,
+}
+
+/// Either end of an owner's socket.
+pub(crate) fn connect(stream: Stream) -> (Peer, Inbox) {
+    let (reader, writer) = stream.into_split();
+    let options = wire::Options { frame_limit: LARGEST_FRAME, ..wire::Options::default() };
+    wire::connect(reader, writer, options)
 }
 
 pub(crate) fn queue_failure(detail: &str, message: impl ToString, retryable: bool) -> Failure {

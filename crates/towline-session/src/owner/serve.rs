@@ -40,10 +40,7 @@ pub(super) async fn client(
     requests: mpsc::Sender<Request>,
     leaving: CancellationToken,
 ) {
-    let (reader, writer) = stream.into_split();
-    let options =
-        wire::Options { frame_limit: protocol::LARGEST_FRAME, ..wire::Options::default() };
-    let (peer, mut inbox) = wire::connect(reader, writer, options);
+    let (peer, mut inbox) = protocol::connect(stream);
     peer.set_tap(Some(Arc::new(Doorman {
         outbox: peer.outbox().clone(),
         id: recorder.files().id().to_owned(),

@@ -48,8 +48,7 @@ pub(super) async fn turn(
         .flatten();
     if let Some(text) = &recap {
         prompt.blocks.insert(0, json!({"type": "text", "text": text, "_meta": {RECAP_MARK: true}}));
-    }
-    if recap.is_none() {
+    } else {
         note_prompted(recorder);
     }
     let silence_limit = job.silence_limit_ms.map(Duration::from_millis);
