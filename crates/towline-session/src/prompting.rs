@@ -187,7 +187,8 @@ impl<'a> Queued<'a> {
                 Event::Message(frame) => shown += frame.bytes().len(),
                 Event::TurnStarted | Event::TurnResult(_) | Event::Aside(_) => {}
             }
-            if shown > BATCH_BYTES {
+            // What is in hand goes out before the files are probed for more.
+            if shown > BATCH_BYTES || shown > 0 && !self.reader.has_event_in_hand() {
                 shown = 0;
                 tokio::task::yield_now().await;
                 observer.ready().await;

@@ -82,6 +82,11 @@ impl Reader {
         self.at.request_id.as_deref()
     }
 
+    /// Whether the next journal event has been read already, so that taking it needs no I/O.
+    pub fn has_event_in_hand(&mut self) -> bool {
+        self.journal.as_mut().is_some_and(|lines| lines.line_end().is_some())
+    }
+
     /// The next event, or `None` if there is none yet.
     #[expect(clippy::should_implement_trait, reason = "`None` is not the end")]
     pub fn next(&mut self) -> Result<Option<Event>, StoreError> {
@@ -125,19 +130,21 @@ impl Reader {
 
     #[inline]
     fn has_line(&mut self) -> Result<bool, StoreError> {
-        if self.journal.as_mut().is_some_and(|lines| lines.line_end().is_some()) {
+        if self.has_event_in_hand() {
             return Ok(true);
         }
         self.side.dry = false;
-        let active = self.files.segment(0);
+
         let mut superseded = false;
         loop {
             if let Some(lines) = &mut self.journal {
-                while lines.line_end().is_none() && lines.fill().at(&active)? {}
+                let failed = |error| Err(error).at(&self.files.segment(0));
+                while lines.line_end().is_none() && lines.fill().or_else(failed)? {}
                 if lines.line_end().is_some() {
                     return Ok(true);
                 }
                 if !superseded {
+                    let active = self.files.segment(0);
                     let newest = active.metadata().if_present(&active)?.map(|file| file_id(&file));
                     if newest == Some(file_id(&lines.file().metadata().at(&active)?)) {
                         return Ok(false);
@@ -198,13 +205,13 @@ impl Reader {
     #[inline]
     fn due_aside(&mut self) -> Result<Option<Box<Aside>>, StoreError> {
         while self.side.wanted && !self.side.dry && self.side.next.is_none() {
-            let path = self.files.side_log();
             if self.side.lines.is_none() {
+                let path = self.files.side_log();
                 let file = File::open(&path).if_present(&path)?;
                 self.side.lines = file.map(|file| FileLines::new(file, self.at.side_offset));
             }
-            let line =
-                self.side.lines.as_mut().map(FileLines::next).transpose().at(&path)?.flatten();
+            let line = self.side.lines.as_mut().map(FileLines::next).transpose();
+            let line = line.or_else(|error| Err(error).at(&self.files.side_log()))?.flatten();
             self.side.dry = line.is_none();
             let aside = line.and_then(|line| serde_json::from_slice::<Box<Aside>>(&line).ok());
             self.side.next =
