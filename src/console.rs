@@ -22,11 +22,15 @@ pub(crate) fn reader_left(error: &io::Error) -> bool {
 
 /// Writes to stdout at once, for output that is complete.
 pub(crate) fn print(text: &str) -> io::Result<()> {
+    print_as_is(&if io::stdout().is_terminal() { harmless(text) } else { text.into() })
+}
+
+/// As [`print()`], for text that is known to be harmless.
+pub(crate) fn print_as_is(text: &str) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
     if text.len() > 32 << 10 {
         towline_process::widen_pipe(&stdout);
     }
-    let text = if stdout.is_terminal() { harmless(text) } else { text.into() };
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if reader_left(&error) => Ok(()),
         result => result,

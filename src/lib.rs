@@ -1,8 +1,14 @@
 //! Towline's programs: their arguments, their output and their exit codes.
 
 pub mod acpx;
+mod consent;
 mod console;
 mod demo;
+mod exit;
 mod print;
+mod prompt_input;
+mod roles;
 mod runtime;
 pub mod spawn;
+mod stage;
+pub mod towline;

@@ -1,6 +1,5 @@
 //! Questions to the person at the terminal.
 
-use std::io::{self, IsTerminal};
 use std::sync::Arc;
 
 use tokio::sync::Mutex;
@@ -9,27 +8,8 @@ use towline_acp::wire::Outbox;
 use towline_acp::{Answer, Permissions, Question};
 
 use super::context::Context;
+use crate::consent::{has_terminal, read_yes};
 use crate::console::{eprint, harmless_line};
-
-pub(super) fn stdin_is_terminal() -> bool {
-    io::stdin().is_terminal()
-}
-
-pub(super) fn has_terminal() -> bool {
-    stdin_is_terminal() && io::stderr().is_terminal()
-}
-
-fn read_yes() -> bool {
-    let mut line = String::new();
-    io::stdin().read_line(&mut line).is_ok() && matches!(&*line.trim().to_lowercase(), "y" | "yes")
-}
-
-/// Asks before the runtime has started.
-pub(super) fn confirm_now(question: &str) -> bool {
-    towline_process::discard_typed_input();
-    eprint(&harmless_line(question));
-    read_yes()
-}
 
 /// Asks one question at a time.
 pub(super) struct Person {

@@ -15,10 +15,11 @@ use towline_session::{Observer, Ran};
 
 use super::ask::{self, Person};
 use super::context::Context;
-use super::report::{Reporter, exit_code};
-use super::view::Stage;
-use super::{exec, prompt_input};
+use super::exec;
+use super::report::Reporter;
+use crate::exit::code_of;
 use crate::runtime;
+use crate::stage::Stage;
 use towline_model::text::inline;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -53,7 +54,7 @@ struct Row {
 pub(super) fn run(context: &Context) -> Result<u8, Failure> {
     exec::check_allowed(context, "compare")?;
     let (names, file, words) = split_arguments(context)?;
-    let prompt = prompt_input::read(context, file, words)?;
+    let prompt = context.prompt(file, words)?;
     let work = async {
         let mut stage = Stage::open()?;
         let permissions = ask::permissions(context, Person::at_terminal(context, &stage.stdout));
@@ -81,9 +82,9 @@ pub(super) fn run(context: &Context) -> Result<u8, Failure> {
         }
         Ok(match rows.iter().map(|row| row.status).max() {
             None | Some(Status::Ok) => 0,
-            Some(Status::Cancelled) => exit_code(Code::Timeout),
-            Some(Status::PermissionDenied) => exit_code(Code::PermissionDenied),
-            Some(Status::Error) => exit_code(Code::Runtime),
+            Some(Status::Cancelled) => code_of(Code::Timeout),
+            Some(Status::PermissionDenied) => code_of(Code::PermissionDenied),
+            Some(Status::Error) => code_of(Code::Runtime),
         })
     };
     runtime::run_guarded(work).map_err(Failure::runtime)?

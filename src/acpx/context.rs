@@ -4,17 +4,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use path_clean::PathClean;
-use towline_acp::catalogue::{AgentCommand, Known};
+use towline_acp::catalogue::AgentCommand;
 use towline_acp::schema::McpServer;
-use towline_acp::{Mode, Rules, SystemPrompt};
+use towline_acp::{Mode, Prompt, Rules, SystemPrompt};
 use towline_model::Failure;
-use towline_session::config::{Config, Format, Trust, read_mcp_config};
-use towline_session::{AgentSetup, Home, Tuning, text_file};
+use towline_session::config::{Config, Format, is_built_in, read_mcp_config, read_policy};
+use towline_session::{AgentSetup, Home, Program, Tuning};
 
 use super::args::{Args, Options, values};
-use super::ask;
 use super::report::Reporter;
-use crate::demo;
+use crate::{consent, prompt_input};
 
 pub(super) struct Context {
     pub(super) args: Args,
@@ -38,10 +37,6 @@ fn settings(args: &Args) -> Options {
     }
 }
 
-fn is_built_in(name: &str) -> bool {
-    name == demo::NAME || Known::named(name).is_some()
-}
-
 pub(super) fn load_config(args: &Args) -> Result<(Home, PathBuf, Config), Failure> {
     let home = Home::find().map_err(Failure::runtime)?;
     let cwd =
@@ -49,7 +44,7 @@ pub(super) fn load_config(args: &Args) -> Result<(Home, PathBuf, Config), Failur
     let cwd = cwd
         .map_err(|e| Failure::runtime(format!("Cannot find the current directory: {e}")))?
         .clean();
-    let config = Config::load(&home, &cwd, is_built_in)?;
+    let config = Config::load(&home, &cwd)?;
     Ok((home, cwd, config))
 }
 
@@ -66,8 +61,12 @@ impl Context {
             return Err(Failure::usage("--json-strict cannot be combined with --verbose"));
         }
         if !config.withheld.is_empty() && args.path.first() != Some(&"config") {
-            obtain_trust(&home, &config, reporter)?;
-            config = Config::load(&home, &cwd, is_built_in)?;
+            config = consent::trusted(
+                &home,
+                &cwd,
+                config,
+                (!reporter.strict).then_some("[acpx] notice: "),
+            )?;
             reporter.adopt(&args, config.format);
         }
         let options = settings(&args);
@@ -128,50 +127,29 @@ impl Context {
     }
 
     pub(super) fn agent_named(&self, name: &str) -> Result<AgentCommand, Failure> {
-        let key = name.trim().to_lowercase();
-        let canonical = Known::named(&key).map_or(&*key, |known| known.name);
-        match self.config.agents.get(&key).or(self.config.agents.get(canonical)) {
-            Some(configured) => Ok(configured.clone()),
-            None if key == demo::NAME => demo::command().map_err(Failure::runtime),
-            None => Ok(name.into()),
-        }
+        Ok(self
+            .config
+            .agent_named(name, &Program::current()?)
+            .unwrap_or_else(|| AgentCommand::line(name)))
+    }
+
+    pub(super) fn prompt(&self, file: Option<&str>, words: &[String]) -> Result<Prompt, Failure> {
+        prompt_input::read(&self.cwd, file, words, &|text| self.reporter.notice(text))
     }
 
     pub(super) fn setup(&self, agent: AgentCommand) -> AgentSetup {
         let flags = &self.args.global;
         let require_credentials = flags.read("--auth-policy", values::requires_credentials);
         AgentSetup {
-            agent,
-            cwd: self.cwd.clone(),
             mcp_servers: self.mcp_servers.clone(),
-            credentials: self.config.credentials.clone(),
             require_credentials: require_credentials.unwrap_or(self.config.require_credentials),
             files: !flags.has("--no-fs"),
             terminals: !flags.has("--no-terminal"),
-            home: self.home.clone(),
-            blocked_env: self.config.blocked_env.clone(),
             timeout: self.timeout,
             tuning: self.tuning.clone(),
+            ..AgentSetup::new(&self.home, &self.config, agent, &self.cwd)
         }
     }
-}
-
-fn obtain_trust(home: &Home, config: &Config, reporter: &Reporter) -> Result<(), Failure> {
-    let risk = format!(
-        "{} sets {}, which can run programs, carry credentials or loosen permissions.",
-        config.project.path.display(),
-        config.withheld.join(", ")
-    );
-    let question = format!("[acpx] notice: {risk} Trust this file until it changes? (y/N) ");
-    if !reporter.strict && ask::has_terminal() && ask::confirm_now(&question) {
-        Trust::new(home).grant_config(&config.project)?;
-        return Ok(());
-    }
-    Err(Failure::runtime(format_args!(
-        "{risk} It is not trusted. Read it, then run `acpx config trust` in that directory, \
-         answer yes on a terminal, or set ACPX_TRUST_PROJECT=1."
-    ))
-    .with_detail("PROJECT_NOT_TRUSTED"))
 }
 
 fn mode(options: &Options) -> Result<Option<Mode>, Failure> {
@@ -196,20 +174,9 @@ fn rules(options: &Options, cwd: &Path) -> Result<Rules, Failure> {
                 "Use only one permission policy flag: --permission-policy or --policy",
             ));
         }
-        (long, short) => long.or(short).map(str::trim),
+        (long, short) => long.or(short),
     };
-    let Some(given) = given else { return Ok(Rules::default()) };
-    let (source, text) = if given.starts_with('{') {
-        ("--permission-policy".to_owned(), Ok(given.to_owned()))
-    } else {
-        let path = cwd.join(given).clean();
-        (path.display().to_string(), text_file::read_settings(&path))
-    };
-    let invalid = |problem: &dyn std::error::Error| {
-        Failure::usage(format_args!("Invalid permission policy: {source}: {problem}"))
-    };
-    let json = serde_json::from_str(&text.map_err(|e| invalid(&e))?).map_err(|e| invalid(&e))?;
-    Rules::from_json(&json).map_err(|e| invalid(&e))
+    given.map_or(Ok(Rules::default()), |given| read_policy(given, cwd))
 }
 
 fn tuning(options: &Options) -> Result<Tuning, Failure> {

@@ -7,15 +7,14 @@ use towline_session::{Exec, TurnPlan};
 use super::args::values;
 use super::ask::{self, Person};
 use super::context::Context;
-use super::prompt_input;
-use super::view::{Stage, View};
+use super::view::View;
 use crate::runtime;
+use crate::stage::Stage;
 
 pub(super) fn run(context: &Context) -> Result<u8, Failure> {
     check_allowed(context, "exec")?;
     let agent = context.agent()?;
-    let prompt =
-        prompt_input::read(context, context.args.local.get("--file"), &context.args.words)?;
+    let prompt = context.prompt(context.args.local.get("--file"), &context.args.words)?;
     let work = async {
         let mut stage = Stage::open()?;
         let view = View::new(context, &stage, None);

@@ -6,7 +6,6 @@ mod compare;
 mod config;
 mod context;
 mod exec;
-mod prompt_input;
 mod report;
 mod sessions;
 mod skill;
@@ -17,21 +16,15 @@ use context::Context;
 use report::Reporter;
 use towline_model::Failure;
 
-use crate::{console, demo, runtime};
-
-/// Makes this program a session's owner. Not for people to type.
-const OWNER_FLAG: &str = "--session-owner";
+use crate::{consent, console, exit, roles};
 
 /// Runs the command line, and returns the exit code.
 pub fn main() -> u8 {
+    if let Some(code) = roles::play() {
+        return code;
+    }
     let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
     let words: Vec<String> = words.collect();
-    if words == [OWNER_FLAG] {
-        return u8::from(!matches!(
-            runtime::run_guarded(towline_session::owner::run()),
-            Ok(Ok(()))
-        ));
-    }
     let args = Args::parse(words);
     if let Some(words) = args.skill.as_ref().filter(|_| !args.global.has("--version")) {
         return skill::run(words);
@@ -44,19 +37,23 @@ fn run(args: Args, reporter: &mut Reporter) -> Result<u8, Failure> {
     if args.global.has("--version") {
         return show(concat!(env!("CARGO_PKG_VERSION"), "\n"));
     }
-    if args.wants_help || std::env::args_os().len() == 1 && ask::stdin_is_terminal() {
+    if args.wants_help || std::env::args_os().len() == 1 && consent::stdin_is_terminal() {
         return show(&args::help(&args));
     }
     if let Some(mistake) = &args.mistake {
         return Ok(reporter.misuse(&args, mistake));
     }
     if args.global.has("--serve-demo") {
-        runtime::run(demo::serve()).map_err(Failure::runtime)?.map_err(Failure::runtime)?;
-        return Ok(0);
+        return Ok(roles::be_demo());
     }
     let context = Context::resolve(args, reporter)?;
     match context.args.path[..] {
         ["config", ..] => config::run(&context),
+        ["exec" | "compare"] if context.args.global.has("--wait-for-approval") => {
+            Err(Failure::usage(
+                "--wait-for-approval needs a session, since its questions wait with the session's owner",
+            ))
+        }
         ["exec"] => exec::run(&context),
         ["compare"] => compare::run(&context),
         ["flow"] => Err(Failure::usage("This release cannot run flows")),
@@ -66,6 +63,6 @@ fn run(args: Args, reporter: &mut Reporter) -> Result<u8, Failure> {
 
 /// Prints a command's whole output.
 fn show(text: &str) -> Result<u8, Failure> {
-    console::print(text).map_err(report::cannot_print)?;
+    console::print(text).map_err(exit::cannot_print)?;
     Ok(0)
 }

@@ -1,15 +1,13 @@
-//! How failures and notices are shown, and the exit code of each.
+//! How failures and notices are shown.
 
-use serde_json::{Value, json};
-use towline_model::{Code, Failure};
+use towline_model::Failure;
 use towline_session::config::Format;
 
 use super::args::{Args, values};
 use super::context;
 use crate::console;
+use crate::exit::{as_json, code_of};
 use crate::print::hints;
-
-pub(super) const INTERRUPTED: u8 = 130;
 
 #[derive(Clone, Copy)]
 pub(super) struct Reporter {
@@ -17,26 +15,6 @@ pub(super) struct Reporter {
     /// Nothing may go to stderr.
     pub(super) strict: bool,
     pub(super) verbose: bool,
-}
-
-/// The exit code and the JSON-RPC code.
-fn codes(code: Code) -> (u8, i64) {
-    match code {
-        Code::Runtime | Code::ExecDisabled => (1, -32603),
-        Code::Usage => (2, -32602),
-        Code::Timeout => (3, -32070),
-        Code::NoSession => (4, -32002),
-        Code::PermissionDenied => (5, -32071),
-        Code::PermissionPromptUnavailable => (5, -32072),
-    }
-}
-
-pub(super) fn exit_code(code: Code) -> u8 {
-    codes(code).0
-}
-
-pub(super) fn cannot_print(error: impl std::fmt::Display) -> Failure {
-    Failure::runtime(format_args!("Cannot write to stdout: {error}"))
 }
 
 impl Reporter {
@@ -127,34 +105,12 @@ impl Reporter {
         if let Some(context) = &failure.context {
             self.notice(context);
         }
-        exit_code(failure.code)
+        code_of(failure.code)
     }
 }
 
 fn one_line(text: &str) -> String {
     text.replace("\r\n", " ").replace(['\r', '\n'], " ")
-}
-
-fn as_json(failure: &Failure, session: Option<&str>) -> Value {
-    let mut data = json!({
-        "acpxCode": failure.code,
-        "detailCode": failure.detail,
-        "origin": failure.origin,
-        "retryable": failure.retryable,
-        "sessionId": session.unwrap_or("unknown"),
-    });
-    let agent = failure.agent_error.as_ref();
-    if let Some(fields) = data.as_object_mut() {
-        fields.retain(|_, value| !value.is_null());
-        match agent.and_then(|error| error.data.as_deref()) {
-            Some(Value::Object(theirs)) => fields.extend(theirs.clone()),
-            Some(other) => drop(fields.insert("details".into(), other.clone())),
-            None => {}
-        }
-    }
-    let (code, message) =
-        agent.map_or((codes(failure.code).1, &failure.message), |e| (e.code, &e.message));
-    json!({"jsonrpc": "2.0", "id": null, "error": {"code": code, "message": message, "data": data}})
 }
 
 /// For runs whose traffic is not shown.

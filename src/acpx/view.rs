@@ -1,123 +1,19 @@
 //! Showing a turn as it runs, and turning its end into an exit code.
 
-use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio_util::sync::CancellationToken;
 use towline_acp::wire::{BoxFuture, Direction, Frame, Outbox, Tap};
-use towline_model::{Code, Failure, Report, Retry};
-use towline_process::{Interrupt, Interrupts};
+use towline_model::{Failure, Report, Retry};
 use towline_session::Observer;
 use towline_session::config::Format;
 
 use super::context::Context;
-use super::report::{self, INTERRUPTED, Reporter};
+use super::report::Reporter;
 use crate::console;
+use crate::exit::{INTERRUPTED, code_of};
 use crate::print::{self, Printer};
-
-/// After an interrupt: enough to cancel the turn and stop the agent, with a stalled reader too.
-const WIND_DOWN: Duration = Duration::from_secs(5);
-
-/// Why a command was cut short.
-pub(super) enum Cut {
-    Interrupted(Interrupt),
-    Unprintable(Arc<std::io::Error>),
-}
-
-impl Cut {
-    pub(super) fn exit(self) -> Result<u8, Failure> {
-        match self {
-            Self::Interrupted(_) => Ok(INTERRUPTED),
-            Self::Unprintable(error) if console::reader_left(&error) => Ok(0),
-            Self::Unprintable(error) => Err(report::cannot_print(error)),
-        }
-    }
-}
-
-/// The outside world of a command that runs turns: its stdout and its signals.
-pub(super) struct Stage {
-    pub(super) stdout: Outbox,
-    interrupts: Interrupts,
-    cut: Option<Cut>,
-}
-
-impl Stage {
-    pub(super) fn open() -> Result<Self, Failure> {
-        let stdout = console::open_stdout().map_err(report::cannot_print)?;
-        Ok(Self { stdout, interrupts: Interrupts::catch().map_err(Failure::runtime)?, cut: None })
-    }
-
-    /// Runs `work`. A signal or a closed stdout cancels it; a second signal abandons it.
-    pub(super) async fn run<T>(
-        &mut self,
-        cancel: &CancellationToken,
-        work: impl Future<Output = T>,
-    ) -> Option<T> {
-        let mut work = pin!(work);
-        match self.until_cut(&mut work).await {
-            Some(done) => Some(done),
-            None => self.wind_down(cancel, work).await,
-        }
-    }
-
-    /// As [`run`](Self::run), for a turn that can go on without us, and does unless we were told
-    /// to stop it. A terminal or a reader that goes away is no such order.
-    pub(super) async fn attend<T>(
-        &mut self,
-        cancel: &CancellationToken,
-        work: impl Future<Output = T>,
-    ) -> Option<T> {
-        let mut work = pin!(work);
-        match (self.until_cut(&mut work).await, &self.cut) {
-            (None, Some(Cut::Interrupted(Interrupt::CtrlC | Interrupt::Terminate))) => {
-                self.wind_down(cancel, work).await
-            }
-            (done, _) => done,
-        }
-    }
-
-    /// Runs `work`, and drops it at a signal or a closed stdout.
-    pub(super) async fn until_cut<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
-        self.cut = Some(tokio::select! {
-            biased;
-            signal = self.interrupts.next() => Cut::Interrupted(signal),
-            done = work => return Some(done),
-            Err(error) = self.stdout.ended() => Cut::Unprintable(error),
-        });
-        None
-    }
-
-    async fn wind_down<T>(
-        &mut self,
-        cancel: &CancellationToken,
-        work: impl Future<Output = T>,
-    ) -> Option<T> {
-        cancel.cancel();
-        tokio::select! {
-            done = tokio::time::timeout(WIND_DOWN, work) => done.ok(),
-            _ = self.interrupts.next() => None,
-        }
-    }
-
-    pub(super) fn is_cut(&self) -> bool {
-        self.cut.is_some()
-    }
-
-    /// Waits for the output to be read.
-    pub(super) async fn close(mut self) -> Option<Cut> {
-        let patience = if self.is_cut() { Duration::from_secs(1) } else { Duration::MAX };
-        let ending = tokio::select! {
-            biased;
-            flushed = tokio::time::timeout(patience, self.stdout.flushed()) => {
-                flushed.ok().and_then(Result::err).map(Cut::Unprintable)
-            }
-            signal = self.interrupts.next() => Some(Cut::Interrupted(signal)),
-        };
-        self.cut.or(ending)
-    }
-}
+use crate::stage::Stage;
 
 pub(super) struct View {
     printer: Mutex<Box<dyn Printer>>,
@@ -172,27 +68,11 @@ impl View {
                 if shown { reporter.conclude(failure) } else { reporter.fail_in(session, failure) };
             return trespass.unwrap_or(code);
         }
-        if outcome.empty && !outcome.cancelled {
-            reporter.notice("the agent ended the turn without saying or doing anything; its provider may have failed");
-        }
-        match outcome.stop_reason.as_str() {
-            "cancelled" => {}
-            reason if outcome.cancelled => {
-                reporter.notice(&format!("the turn was cancelled, though the agent says {reason}"));
-            }
-            "end_turn" => {}
-            reason => reporter
-                .notice(&format!("the agent may not have finished: its stop reason is {reason}")),
-        }
-        match trespass {
-            Some(code) => code,
-            None if !outcome.permissions.all_refused() => 0,
-            None if reporter.format == Format::Quiet => reporter.fail(&Failure::new(
-                Code::PermissionDenied,
-                "Permission request denied or cancelled",
-            )),
-            None => report::exit_code(Code::PermissionDenied),
-        }
+        outcome.doubts().for_each(|doubt| reporter.notice(&doubt));
+        trespass.unwrap_or_else(|| match outcome.fault() {
+            Some(refused) if reporter.format == Format::Quiet => reporter.fail(&refused),
+            refused => refused.map_or(0, |refused| code_of(refused.code)),
+        })
     }
 }
 

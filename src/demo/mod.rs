@@ -4,11 +4,8 @@ mod errand;
 mod history;
 mod work;
 
-use std::io;
-
 use history::History;
 use towline_acp::agent::{self, Agent, Result, Session};
-use towline_acp::catalogue::AgentCommand;
 use towline_acp::schema::{
     AgentCapabilities, AvailableCommand, Implementation, InitializeRequest, InitializeResponse,
     ListSessionsRequest, ListSessionsResponse, LoadSessionRequest, LoadSessionResponse,
@@ -17,15 +14,6 @@ use towline_acp::schema::{
     SessionListCapabilities, SessionResumeCapabilities, StopReason,
 };
 use towline_acp::wire::Closed;
-
-pub(crate) const NAME: &str = "demo";
-const FLAG: &str = "--serve-demo";
-
-/// This very program, under a name that stays the same wherever it is installed.
-pub(crate) fn command() -> io::Result<AgentCommand> {
-    let program = std::env::current_exe()?.to_string_lossy().into_owned();
-    Ok(AgentCommand { identity: format!("acpx {FLAG}"), argv: Some(vec![program, FLAG.into()]) })
-}
 
 pub(crate) async fn serve() -> Result<(), Closed> {
     let history = History::open().map_err(|error| Closed::Io(error.into()))?;

@@ -8,14 +8,12 @@ use towline_acp::json::Json;
 
 use super::SUPPRESSED;
 use towline_model::text::{cut, head, inline};
+use towline_model::tool::{command, distinct, first_text, raw_output};
 
 const INLINE_UNITS: usize = 220;
 const MOST_FILES: usize = 5;
 const MOST_LINES: usize = 28;
 const BLOCK_UNITS: usize = 2000;
-const OUTPUT_DEPTH: usize = 4;
-const OUTPUT_KEYS: [&str; 9] =
-    ["stdout", "stderr", "output", "content", "text", "message", "result", "response", "value"];
 
 pub(super) fn details(call: &ToolCall, suppress_reads: bool) -> String {
     let mut lines = String::new();
@@ -46,20 +44,11 @@ pub(super) fn is_read(call: &ToolCall) -> bool {
     call.raw_kind.as_deref() == Some("read") || call.first_word().is_some_and(named)
 }
 
-fn first_text<'a>(object: Json<'a>, keys: &[&str]) -> Option<Cow<'a, str>> {
-    keys.iter().find_map(|key| object.get(key).str().filter(|text| !text.trim().is_empty()))
-}
-
 pub(crate) fn input_summary(input: Json<'_>) -> Option<String> {
     input.present()?;
-    let command = first_text(input, &["command", "cmd", "program"]).map(|command| {
-        let args =
-            ["args", "arguments"].map(|key| input.get(key)).into_iter().find(|a| a.is_array());
-        let args = args.unwrap_or_default().items().filter_map(Json::str);
-        args.fold(command.into_owned(), |line, arg| line + " " + &arg).into()
-    });
     let place = ["path", "file", "filePath", "filepath", "target", "uri", "url"];
-    let text = command
+    let text = command(input)
+        .map(Cow::from)
         .or_else(|| first_text(input, &place))
         .or_else(|| first_text(input, &["query", "pattern", "text", "search"]))
         .or_else(|| input.str())
@@ -84,39 +73,10 @@ fn files(call: &ToolCall) -> Option<String> {
     }
 }
 
-fn distinct(texts: impl Iterator<Item = String>) -> Vec<String> {
-    let mut texts: Vec<String> = texts.collect();
-    if texts.len() > 1 {
-        let mut seen = std::collections::HashSet::new();
-        texts.retain(|text| seen.insert(text.clone()));
-    }
-    texts
-}
-
 fn output(call: &ToolCall) -> String {
     let content = distinct(call.raw_content.json().items().filter_map(content_item)).join("\n\n");
-    let parts = [raw_output(call.output.json(), 0), Some(content)].into_iter().flatten();
+    let parts = [raw_output(call.output.json()), Some(content)].into_iter().flatten();
     distinct(parts.map(|part| part.trim().to_owned()).filter(|part| !part.is_empty())).join("\n\n")
-}
-
-fn raw_output(value: Json<'_>, depth: usize) -> Option<String> {
-    value.present()?;
-    if let Some(text) = value.str() {
-        return Some(text.trim_end().to_owned()).filter(|text| !text.is_empty());
-    }
-    if !value.is_array() && !value.is_object() {
-        return Some(value.raw().to_owned());
-    }
-    if depth >= OUTPUT_DEPTH {
-        return None;
-    }
-    let inner = value.items().chain(OUTPUT_KEYS.iter().map(|key| value.get(key)));
-    let parts = distinct(inner.filter_map(|inner| raw_output(inner, depth + 1)));
-    if parts.is_empty() && value.members().next().is_some() {
-        let indented = value.decode::<serde_json::Value>().map(|value| format!("{value:#}"));
-        return Some(indented.unwrap_or_else(|| value.raw().to_owned()));
-    }
-    (!parts.is_empty()).then(|| parts.join("\n"))
 }
 
 fn content_item(item: Json<'_>) -> Option<String> {

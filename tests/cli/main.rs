@@ -2,14 +2,21 @@
 #![cfg(target_os = "linux")]
 #![expect(clippy::unwrap_used, reason = "test helpers")]
 
+mod approvals;
+mod attach;
+mod bridge;
 mod crashes;
 mod demo;
 mod exec;
+mod history;
 mod queue;
 mod sandbox;
 mod sessions;
+mod setup;
 mod socket;
 mod spawn;
+mod steering;
 mod storage;
+mod supervision;
 mod terminal;
 mod trust;

@@ -12,6 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 pub(crate) const ACPX: &str = env!("CARGO_BIN_EXE_acpx");
+pub(crate) const TOWLINE: &str = env!("CARGO_BIN_EXE_towline");
 pub(crate) const ACP_SPAWN: &str = env!("CARGO_BIN_EXE_acp-spawn");
 /// The agent of the parity suite, whose prompt is its script.
 pub(crate) const AGENT: &str = "scripted-agent";
@@ -39,6 +40,10 @@ pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 
 pub(crate) fn signal(pid: u32, signal: Signal) {
     let _ = kill_process(Pid::from_raw(pid as i32).unwrap(), signal);
+}
+
+pub(crate) fn kill(pid: &Value) {
+    signal(pid.as_u64().unwrap() as u32, Signal::KILL);
 }
 
 pub(crate) fn json_lines(text: &str) -> Vec<Value> {
@@ -136,6 +141,58 @@ impl Sandbox {
 
     pub(crate) fn json(&self, args: &[&str]) -> Value {
         serde_json::from_str(&self.ok(&[&["--format", "json"], args].concat())).unwrap()
+    }
+
+    pub(crate) fn towline(&self, args: &[&str]) -> Ran {
+        self.execute(&mut self.command(TOWLINE, args))
+    }
+
+    /// The stdout, less its last line end, of a `towline` command that must succeed.
+    #[track_caller]
+    pub(crate) fn tow(&self, args: &[&str]) -> String {
+        let ran = self.towline(args);
+        assert_eq!(ran.code, Some(0), "{args:?}: {ran}");
+        ran.stdout.trim_end_matches('\n').to_owned()
+    }
+
+    #[track_caller]
+    pub(crate) fn tow_json(&self, args: &[&str]) -> Value {
+        serde_json::from_str(&self.tow(&[args, &["--json"]].concat())).unwrap()
+    }
+
+    /// Starts a supervised session of the scripted agent, and returns its id.
+    #[track_caller]
+    pub(crate) fn supervised(&self, name: &str, more: &[&str]) -> String {
+        self.tow(&[&["run", AGENT, "--detach", "--name", name], more].concat())
+    }
+
+    /// Sends a prompt, and returns how waiting for it went.
+    pub(crate) fn ask(&self, session: &str, prompt: &str) -> Ran {
+        self.towline(&["wait", session, &self.tow(&["send", session, prompt])])
+    }
+
+    /// Waits until the session of this name is in `state`, and returns its row of `ps`.
+    #[track_caller]
+    pub(crate) fn row_when(&self, name: &str, state: &str) -> Value {
+        let mut found = None;
+        eventually(&format!("{name} is {state}"), || {
+            let rows = self.tow_json(&["ps", "--all"]);
+            found = rows
+                .as_array()
+                .unwrap()
+                .iter()
+                .find(|row| row["name"] == name && row["state"] == state)
+                .cloned();
+            found.is_some()
+        });
+        found.unwrap()
+    }
+
+    /// Waits for a question in the inbox, and returns the oldest.
+    #[track_caller]
+    pub(crate) fn question(&self) -> Value {
+        eventually("a question waits", || self.tow_json(&["approvals"])[0].is_object());
+        self.tow_json(&["approvals"])[0].take()
     }
 
     pub(crate) fn execute(&self, command: &mut Command) -> Ran {

@@ -83,6 +83,7 @@ async fn one_cursor_resumes_journal_and_side_log_from_any_event() {
         event["aside"]["note"]["type"].as_str().or(event["type"].as_str()).unwrap().to_owned()
     };
     let mut names: Vec<_> = all.iter().map(name).collect();
+    names.retain(|name| name != "clock");
     names.dedup();
     assert_eq!(
         names,

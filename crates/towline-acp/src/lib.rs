@@ -57,6 +57,9 @@ pub use towline_process as process;
 pub use update::{Cost, StopReason, Update, Usage, chunk_text};
 pub use wire::RpcError;
 
+/// The extension method by which some agents take more words during a turn; see [`Session::steer`].
+pub const STEERING: &str = "_session/steering";
+
 /// The types of ACP version 1.
 pub mod schema {
     pub use agent_client_protocol_schema::ProtocolVersion;

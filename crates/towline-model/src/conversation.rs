@@ -187,6 +187,16 @@ impl Conversation {
         self.messages().filter_map(|message| entry(message.json(), true)).collect()
     }
 
+    /// Those of them that come before the user message `id`, which must be there if it is given.
+    pub fn entries_before(&self, id: Option<&str>) -> Vec<Entry> {
+        let is_it = |message: JsonBuf| message.json().get("User").get("id").str().as_deref() == id;
+        let count = id.map_or(Some(usize::MAX), |_| self.messages().position(is_it));
+        self.messages()
+            .take(count.unwrap_or(0))
+            .filter_map(|message| entry(message.json(), false))
+            .collect()
+    }
+
     /// The newest part of the conversation, retold within a fixed size; `None` if there is none.
     pub fn recap(&self) -> Option<String> {
         let (mut told, mut size) = (VecDeque::new(), 0);
@@ -222,7 +232,7 @@ fn is_from(speaker: &str, message: &JsonBuf) -> bool {
 }
 
 /// What stands for a link or an embedded resource.
-fn shown_text(block: Json<'_>) -> Option<Json<'_>> {
+pub(crate) fn shown_text(block: Json<'_>) -> Option<Json<'_>> {
     let resource = block.get("resource");
     let names = [block.get("title"), block.get("name"), block.get("uri")];
     names

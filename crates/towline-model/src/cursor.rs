@@ -31,10 +31,10 @@ impl Cursor {
     /// As users see it. At a journal event it is also acpx's cursor.
     pub fn encode(self, session: &str) -> String {
         let parts = match self.asides {
-            0 => serde_json::json!([session, self.sequence]),
-            asides => serde_json::json!([session, self.sequence, asides]),
+            0 => serde_json::to_vec(&(session, self.sequence)),
+            asides => serde_json::to_vec(&(session, self.sequence, asides)),
         };
-        BASE64_URL_SAFE_NO_PAD.encode(parts.to_string())
+        BASE64_URL_SAFE_NO_PAD.encode(parts.unwrap_or_default())
     }
 
     /// The reverse of [`encode`](Self::encode).

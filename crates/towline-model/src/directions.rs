@@ -9,7 +9,8 @@ pub struct Directions {
     asked_by_agent: HashSet<JsonBuf>,
 }
 
-const CLIENT_METHODS: [&str; 12] = [
+const CLIENT_METHODS: [&str; 13] = [
+    towline_acp::STEERING,
     "initialize",
     "authenticate",
     "session/new",

@@ -145,6 +145,38 @@ impl Report {
         self.cancelled || self.stop_reason == StopReason::Cancelled.as_str()
     }
 
+    /// What a person should know of a turn that did not fail, yet may not have done its work.
+    pub fn doubts(&self) -> impl Iterator<Item = String> {
+        let empty = (self.empty && !self.cancelled).then(|| {
+            "the agent ended the turn without saying or doing anything; its provider may have failed".into()
+        });
+        let ending = match self.stop_reason.as_str() {
+            "cancelled" => None,
+            reason if self.cancelled => {
+                Some(format!("the turn was cancelled, though the agent says {reason}"))
+            }
+            "end_turn" => None,
+            reason => Some(format!("the agent may not have finished: its stop reason is {reason}")),
+        };
+        empty.into_iter().chain(ending)
+    }
+
+    /// Why a turn counts as failed: it had no answer, broke deny-all, or was refused all it asked.
+    pub fn fault(&self) -> Option<Failure> {
+        let refused =
+            || Failure::new(Code::PermissionDenied, "Permission request denied or cancelled");
+        self.trespass().or(self.failure.clone()).or(self.permissions.all_refused().then(refused))
+    }
+
+    /// `failed` if it has a [`fault`](Self::fault), else `cancelled` or `completed`.
+    pub fn status(&self) -> &'static str {
+        match self.fault() {
+            Some(_) => "failed",
+            None if self.was_cancelled() => "cancelled",
+            None => "completed",
+        }
+    }
+
     /// What the journal gets.
     pub fn result(&self) -> TurnResult {
         let Some(failure) = self.failure.clone().or_else(|| self.trespass()) else {
@@ -236,11 +268,17 @@ pub enum Note {
     },
     /// A person was asked for permission.
     Asked {
+        /// The question's id in the inbox.
+        #[serde(default)]
+        id: String,
         /// For what.
         title: String,
     },
     /// The question was settled.
     Answered {
+        /// Its id in the inbox.
+        #[serde(default)]
+        id: String,
         /// For what.
         title: String,
         /// Whether it was allowed.
@@ -269,6 +307,8 @@ pub enum Note {
         /// What.
         text: String,
     },
+    /// Nothing but the time, for the journal events that follow.
+    Clock,
     /// From a later release.
     #[serde(other)]
     Unknown,

@@ -14,7 +14,7 @@ use towline_model::{Failure, Origin};
 use towline_process::{Birth, Liveness, Remains};
 
 use crate::home::create_private;
-use crate::store::{At, Files, StoreError};
+use crate::store::{At, Files, Store, StoreError};
 use crate::{FORMAT, lock, now, write_private};
 
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -41,6 +41,10 @@ pub struct Holder {
     heartbeat_at: Option<String>,
     #[serde(skip_serializing)]
     owner_generation: Option<u64>,
+    #[serde(skip_serializing)]
+    session_id: Option<String>,
+    #[serde(default, skip_serializing)]
+    pub(crate) queue_depth: usize,
 }
 
 impl Holder {
@@ -52,6 +56,8 @@ impl Holder {
             socket_path: None,
             heartbeat_at: None,
             owner_generation: None,
+            session_id: None,
+            queue_depth: 0,
         }
     }
 
@@ -116,6 +122,17 @@ impl Files {
     /// The process that owns the session, unless it is certainly gone.
     pub fn lease_holder(&self) -> Option<Holder> {
         Holder::read(&self.lease()).filter(|holder| !holder.is_gone())
+    }
+}
+
+impl Store {
+    /// The sessions that have an owner, or had one that crashed.
+    pub(crate) fn leased(&self) -> Vec<Files> {
+        let listed = fs::read_dir(self.home().queues()).into_iter().flatten().flatten();
+        let leases = listed
+            .map(|entry| entry.path())
+            .filter(|path| path.extension().is_some_and(|e| e == "lock"));
+        leases.filter_map(|path| Some(self.files(&Holder::read(&path)?.session_id?))).collect()
     }
 }
 

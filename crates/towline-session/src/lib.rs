@@ -3,14 +3,19 @@
 //! Nothing here prints or reads arguments. Progress goes to an [`Observer`], and whatever goes
 //! wrong becomes a [`Failure`](towline_model::Failure).
 
+mod adapters;
 pub mod config;
 mod failure;
 mod home;
+mod host;
 mod journal;
+mod launch;
 mod lease;
+mod limits;
 mod link;
 mod lock;
 pub mod owner;
+mod program;
 mod prompting;
 mod run;
 mod sessions;
@@ -18,13 +23,16 @@ mod setup;
 pub mod store;
 pub mod text_file;
 
+pub use adapters::Adapter;
 pub use home::{Home, write_private};
-pub use journal::{Position, Reader};
+pub use host::{Awaited, Follower, Gateway, Host, Plan, Receipt, Row, Until};
+pub use journal::{History, Position, Reader};
 pub use lease::Holder;
-pub use link::OwnerProgram;
-pub use prompting::{Person, Queued};
+pub use limits::Limits;
+pub use program::Program;
+pub use prompting::{Person, Queued, Sender};
 pub use run::{Exec, Observer, Ran, TurnPlan};
-pub use sessions::{Creation, Ensured, Unlisted, change_setting, list_from_agent};
+pub use sessions::{Creation, Ensured, Unlisted, change_setting, list_from_agent, sample_session};
 pub use setup::{AgentSetup, Tuning};
 
 /// The version of the files under `~/.acpx/towline`.

@@ -10,17 +10,14 @@ use tokio::time::{Instant, sleep, timeout_at};
 use towline_acp::wire::{Frame, Inbox, Peer};
 use towline_model::Failure;
 
-use crate::lock;
 use crate::owner::Started;
 use crate::owner::protocol::{self, OwnerSpec, queue_failure};
 use crate::store::Files;
+use crate::{Program, lock};
 
 /// For an owner to start, or for one that is leaving to make way.
 const PATIENCE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(15);
-
-/// The program that runs [`owner::run`](crate::owner::run), with its arguments.
-pub type OwnerProgram = [std::ffi::OsString];
 
 pub(crate) struct Link {
     pub(crate) peer: Peer,
@@ -69,7 +66,7 @@ impl Link {
     pub(crate) async fn deliver<T: DeserializeOwned>(
         files: &Files,
         spec: &OwnerSpec,
-        program: &OwnerProgram,
+        program: &Program,
         method: &str,
         params: &impl Serialize,
     ) -> Result<(Self, bool, Result<T, Failure>), Failure> {
@@ -92,7 +89,7 @@ impl Link {
     async fn reach(
         files: &Files,
         spec: &OwnerSpec,
-        program: &OwnerProgram,
+        program: &Program,
     ) -> Result<(Self, bool), Failure> {
         let (mut starting, mut started) = (None, false);
         loop {
@@ -108,7 +105,7 @@ impl Link {
                 continue;
             }
             match start(spec, program).await? {
-                Started::Ready => started = true,
+                Started::Ready | Started::Created(..) => started = true,
                 Started::Busy => sleep(2 * POLL).await,
                 Started::Failed(failure) => return Err(failure),
             }
@@ -124,11 +121,20 @@ pub(crate) fn not_accepting() -> Failure {
     )
 }
 
-async fn start(spec: &OwnerSpec, program: &OwnerProgram) -> Result<Started, Failure> {
+pub(crate) async fn start(spec: &OwnerSpec, program: &Program) -> Result<Started, Failure> {
     let starting = async {
-        let (program, args) = program.split_first().ok_or(std::io::ErrorKind::InvalidInput)?;
-        let mut command = std::process::Command::new(program);
-        command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut command = std::process::Command::new(&program.0);
+        for (name, value) in &spec.environment {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        command
+            .arg(Program::OWNER_FLAG)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
         towline_process::make_independent(&mut command);
         let mut owner = tokio::process::Command::from(command).spawn()?;
         let (mut stdin, stdout) =

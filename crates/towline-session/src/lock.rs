@@ -9,8 +9,10 @@ use towline_process::{create_private_folder, local::private_file};
 use crate::store::{At, StoreError};
 
 fn open(path: &Path) -> Result<File, StoreError> {
-    create_private_folder(path.parent().unwrap_or(path)).at(path)?;
-    private_file().write(true).create(true).truncate(false).open(path).at(path)
+    let open = || private_file().read(true).write(true).create(true).truncate(false).open(path);
+    open()
+        .or_else(|_| create_private_folder(path.parent().unwrap_or(path)).and_then(|()| open()))
+        .at(path)
 }
 
 /// `None` if another process has it.

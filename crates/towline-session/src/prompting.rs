@@ -1,19 +1,21 @@
 //! Queueing a prompt, and following its turn in the session's files.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
+use towline_acp::json::JsonBuf;
 use towline_acp::wire::{BoxFuture, Frame, Kind, Workers};
 use towline_acp::{Answer, Question, RpcError};
 use towline_model::{Directions, Event, Failure, Note, Report};
 
-use crate::Observer;
 use crate::journal::Reader;
-use crate::link::{Link, OwnerProgram};
+use crate::link::Link;
 use crate::owner::protocol::{self, Accepted, Cancel, Submit, queue_failure};
 use crate::owner::{Job, OwnerSpec};
 use crate::store::{Files, Store};
+use crate::{Observer, Program};
 
 /// How often a caller starts a new owner for a prompt that is still waiting.
 const MOST_REJOINS: usize = 3;
@@ -23,11 +25,21 @@ const BATCH_BYTES: usize = 256 << 10;
 /// Puts a permission question to a person.
 pub type Person = Arc<dyn Fn(Question) -> BoxFuture<'static, Answer> + Send + Sync>;
 
+/// How whoever sends a prompt stands to its turn.
+pub enum Sender {
+    /// It follows the turn, and may have a person to ask.
+    Staying(Option<Person>),
+    /// It leaves once the prompt is queued.
+    Leaving,
+    /// It leaves too, and takes whatever MCP servers the session's owner has.
+    Passing,
+}
+
 /// A prompt that its session has accepted. Dropping this leaves the turn to run.
 pub struct Queued<'a> {
     files: Files,
     spec: &'a OwnerSpec,
-    program: &'a OwnerProgram,
+    program: &'a Program,
     request_id: String,
     link: Link,
     person: Option<Person>,
@@ -35,24 +47,29 @@ pub struct Queued<'a> {
     directions: Directions,
     started: bool,
     report: Option<Report>,
+    /// The questions that the person has yet to answer, by the owner's request.
+    questions: HashMap<JsonBuf, CancellationToken>,
     /// What the session's owner had to tell its next caller.
     pub notices: Vec<String>,
 }
 
 impl<'a> Queued<'a> {
-    /// Returns once the prompt is on disk. `detached` says that it will not be followed.
+    /// Returns once the prompt is on disk.
     pub async fn submit(
         spec: &'a OwnerSpec,
-        program: &'a OwnerProgram,
+        program: &'a Program,
         job: Job,
-        detached: bool,
-        person: Option<Person>,
+        sender: Sender,
     ) -> Result<Self, Failure> {
         let (files, request_id) =
             (Store::new(&spec.setup.home).files(&spec.record_id), job.request_id.clone());
-        let can_ask = person.is_some() && !detached;
-        let submit =
-            Submit { job, mcp_choice: spec.mcp_choice(), detached, can_ask, ..Submit::default() };
+        let any_mcp = matches!(sender, Sender::Passing);
+        let (detached, person) = match sender {
+            Sender::Staying(person) => (false, person),
+            Sender::Leaving | Sender::Passing => (true, None),
+        };
+        let (mcp_choice, can_ask) = (spec.mcp_choice(), person.is_some());
+        let submit = Submit { job, mcp_choice, any_mcp, detached, can_ask, ..Submit::default() };
         let limit = crate::setup::byte_limit("ACPX_QUEUE_MAX_REQUEST_BYTES", "zero is unlimited")?;
         if let Some(limit) =
             limit.filter(|&limit| limit > 0 && json!(submit).to_string().len() > limit)
@@ -76,6 +93,7 @@ impl<'a> Queued<'a> {
             directions,
             started: false,
             report: None,
+            questions: HashMap::new(),
             notices,
         })
     }
@@ -99,10 +117,7 @@ impl<'a> Queued<'a> {
             }
             rejoins += 1;
             if rejoins > MOST_REJOINS || !self.rejoin(observer).await {
-                let message = "Queue owner disconnected before prompt completion; outcome unknown";
-                return self.report.unwrap_or_else(|| {
-                    queue_failure("QUEUE_DISCONNECTED_BEFORE_COMPLETION", message, false).into()
-                });
+                return self.report.unwrap_or_else(|| protocol::lost_before_end().into());
             }
         }
     }
@@ -130,7 +145,7 @@ impl<'a> Queued<'a> {
                     return Ok(report);
                 }
                 if let Some(frame) = frame {
-                    self.take(&frame, &mut questions).await?;
+                    self.take(&frame, &mut questions, observer).await?;
                 }
                 frame = Some(match self.link.early.pop_front() {
                     Some(frame) => frame,
@@ -145,13 +160,33 @@ impl<'a> Queued<'a> {
         }
     }
 
-    async fn take(&self, frame: &Frame, questions: &mut Workers) -> Result<(), Failure> {
+    async fn take(
+        &mut self,
+        frame: &Frame,
+        questions: &mut Workers,
+        observer: &dyn Observer,
+    ) -> Result<(), Failure> {
         if frame.is(protocol::DROPPED) {
             return Err(frame.params().get("failure").decode().unwrap_or_else(protocol::leaving));
         }
+        self.questions.retain(|_, over| !over.is_cancelled());
+        if frame.is(protocol::CANCEL_REQUEST)
+            && let Some(over) = self.questions.remove(&frame.params().get("requestId").to_buf())
+        {
+            over.cancel();
+            observer.notice("that question was settled elsewhere, and needs no answer");
+        }
         match self.person.clone().filter(|_| frame.is("session/request_permission")) {
             Some(person) => {
-                questions.answer(frame, ask(person, Question::read(frame.params()))).await
+                let over = self.questions.entry(frame.id().to_buf()).or_default().clone();
+                let asking = ask(person, Question::read(frame.params()));
+                let asking = async move {
+                    let _answered = over.drop_guard_ref();
+                    over.run_until_cancelled(asking)
+                        .await
+                        .unwrap_or(Ok(json!({"outcome": {"outcome": "cancelled"}})))
+                };
+                questions.answer(frame, asking).await
             }
             None if frame.kind() == Kind::Request => {
                 self.link.peer.refuse(frame.id(), &RpcError::method_not_found(&frame.method()));
@@ -179,6 +214,11 @@ impl<'a> Queued<'a> {
                         Note::Started => self.started = true,
                         Note::Retrying(retry) => observer.retrying(&retry),
                         Note::Notice { text } => observer.notice(&text),
+                        Note::Asked { id, title } if self.person.is_none() => {
+                            observer.notice(&format!(
+                                "waiting for `towline approve {id}` or `towline deny {id}`: {title}"
+                            ))
+                        }
                         Note::Ended { report, .. } if self.started => self.report = Some(report),
                         Note::Ended { report, .. } => return Ok(Some(report)),
                         _ => {}

@@ -7,22 +7,22 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 use towline_acp::json::JsonBuf;
 use towline_acp::{Client, Error, Mode, Open, Permissions, Session};
-use towline_model::Failure;
+use towline_model::{Failure, Report};
 
 use crate::failure::explain;
 use crate::lease::Ownership;
-use crate::link::{Link, OwnerProgram, not_accepting};
+use crate::link::{Link, not_accepting};
 use crate::owner::connect::way_back;
 use crate::owner::protocol::{self, Cancel, Control};
 use crate::owner::recorder::Recorder;
 use crate::owner::stored_queue::StoredQueue;
-use crate::owner::{Changed, OwnerSpec, Setting};
+use crate::owner::{Changed, Job, OwnerSpec, Setting};
 use crate::store::{Files, Head, Memory, Record, Scope, Store, StoreError};
-use crate::{AgentSetup, Observer, lock, now};
+use crate::{AgentSetup, Observer, Program, lock, now};
 
 /// Longer than an owner takes to cancel a turn, tell its agent and stop it.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(20);
-const ANSWER_PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const ANSWER_PATIENCE: Duration = Duration::from_secs(10);
 
 /// A session to be made.
 pub struct Creation<'a> {
@@ -85,21 +85,10 @@ impl Store {
             None => None,
         };
         let started_at = now();
-        let client = setup.launch(Permissions::new(Mode::AskAll), false, &observer).await?;
-        let opened = open(&client, setup, creation.resume.as_deref()).await;
-        client.close().await;
-        let session = opened?;
+        let session = open_and_stop(setup, creation.resume.as_deref(), &observer).await?;
 
-        let fill = |record: &mut Record| {
-            record.adopt(&session, started_at);
-            let head = &mut record.head;
-            (head.agent_command, head.agent_argv) =
-                (setup.agent.identity.clone(), setup.agent.argv.clone());
-            (head.cwd, head.name) = (scope.cwd.clone(), scope.name.clone());
-            (head.closed, head.closed_at, head.last_used_at) = (false, None, now());
-            let options = &mut record.tail.acpx.session_options;
-            *options = setup.tuning.clone().or(options);
-        };
+        let fill =
+            |record: &mut Record| record.describe(setup, scope.name.clone(), &session, started_at);
         let head = match held {
             Some(held) => {
                 held.recorder.edit(fill)?;
@@ -127,6 +116,25 @@ impl Store {
         }
         Ok(Ensured { head, created: true, replaced })
     }
+}
+
+/// A session whose agent has been stopped again, for what it offers. Nothing is stored.
+pub async fn sample_session(
+    setup: &AgentSetup,
+    observer: Arc<dyn Observer>,
+) -> Result<Session, Failure> {
+    open_and_stop(setup, None, &observer).await
+}
+
+async fn open_and_stop(
+    setup: &AgentSetup,
+    resume: Option<&str>,
+    observer: &Arc<dyn Observer>,
+) -> Result<Session, Failure> {
+    let client = setup.launch(Permissions::new(Mode::AskAll), false, observer).await?;
+    let opened = open(&client, setup, resume).await;
+    client.close().await;
+    opened
 }
 
 async fn open(
@@ -164,30 +172,37 @@ struct Held {
 }
 
 impl Held {
-    fn drop_waiting(&mut self) -> Result<(), Failure> {
-        for stored in self.waiting.drain(..) {
+    /// Of all prompts, or of the one that is `withdrawn`.
+    fn drop_waiting(&mut self, withdrawn: Option<&str>) -> Result<(), Failure> {
+        let report = withdrawn.map_or_else(|| protocol::leaving().into(), |_| Report::withdrawn());
+        for stored in
+            self.waiting.extract_if(.., |s| withdrawn.is_none_or(|id| id == s.job.request_id))
+        {
             stored.remove()?;
-            self.recorder.settle(
-                &stored.job.request_id,
-                protocol::leaving().into(),
-                Some(stored.job.prompt),
-            );
+            self.recorder.settle(&stored.job.request_id, report.clone(), Some(stored.job.prompt));
         }
         Ok(())
     }
 }
 
 impl Files {
-    /// Cancels the running turn, and returns whether there was one.
-    pub async fn cancel(&self) -> Result<bool, Failure> {
+    /// Cancels the prompt `turn`, or else the running turn, and returns whether there was one.
+    pub async fn cancel(&self, turn: Option<&str>) -> Result<bool, Failure> {
         let Some(mut link) = Link::existing(self) else {
-            return self
-                .lease_holder()
-                .filter(|holder| !holder.is_ours())
-                .map_or(Ok(false), |h| Err(h.refusal()));
+            if let Some(holder) = self.lease_holder().filter(|holder| !holder.is_ours()) {
+                return Err(holder.refusal());
+            }
+            if !self.waiting_prompts().iter().any(|id| Some(&**id) == turn) {
+                return Ok(false);
+            }
+            let mut held = self.hold(Ownership::take(self).await?.ok_or_else(not_accepting)?)?;
+            let stored = held.waiting.len();
+            held.drop_waiting(turn)?;
+            held.recorder.edit(|_| {})?;
+            return Ok(held.waiting.len() < stored);
         };
-        let whichever = Cancel::default();
-        let asking = timeout(ANSWER_PATIENCE, link.call::<Value>(protocol::CANCEL, &whichever));
+        let cancel = Cancel { request_id: turn.map(str::to_owned) };
+        let asking = timeout(ANSWER_PATIENCE, link.call::<Value>(protocol::CANCEL, &cancel));
         match asking.await.map_err(|_| not_accepting())? {
             Some(Ok(answer)) => Ok(answer["cancelled"] == true),
             Some(Err(failure)) if !protocol::is_leaving(&failure) => Err(failure),
@@ -204,19 +219,26 @@ impl Files {
             return Ok(());
         }
         let mut held = self.seize().await?;
-        held.drop_waiting()?;
-        Ok(held.recorder.edit(Record::close)?)
+        held.drop_waiting(None)?;
+        held.recorder.edit(Record::close)?;
+        self.end_supervision();
+        Ok(())
     }
 
     /// The ids of the prompts that were accepted and have not been sent.
     pub fn waiting_prompts(&self) -> Vec<String> {
+        self.waiting_jobs().into_iter().map(|job| job.request_id).collect()
+    }
+
+    /// Those prompts, oldest first.
+    pub fn waiting_jobs(&self) -> Vec<Job> {
         let stored = StoredQueue::open(self).map(|(_, stored, _)| stored).unwrap_or_default();
-        stored.into_iter().map(|stored| stored.job.request_id).collect()
+        stored.into_iter().map(|stored| stored.job).collect()
     }
 
     /// Takes the session unless that would end or hijack somebody's work.
     async fn seize_if_idle(&self, head: &Head) -> Result<Held, Failure> {
-        let in_turn = self.lease_holder().is_some() && crate::journal::has_open_turn(self)?;
+        let in_turn = self.lease_holder().is_some() && crate::journal::open_turn(self)?.is_some();
         if !head.closed && (in_turn || !self.waiting_prompts().is_empty()) {
             return Err(Failure::runtime(format_args!(
                 "ACP session {} has work under way in {}; wait for it, or close that session first",
@@ -227,7 +249,7 @@ impl Files {
         let mut held = self.seize().await?;
         // npm acpx closes a session without knowing of these.
         if head.closed {
-            held.drop_waiting()?;
+            held.drop_waiting(None)?;
         }
         Ok(held)
     }
@@ -249,6 +271,10 @@ impl Files {
                 None => sleep(Duration::from_millis(15)).await,
             }
         };
+        self.hold(ownership)
+    }
+
+    fn hold(&self, ownership: Ownership) -> Result<Held, Failure> {
         let (_, waiting, _) = StoredQueue::open(self)?;
         let ids: Vec<String> = waiting.iter().map(|stored| stored.job.request_id.clone()).collect();
         Ok(Held {
@@ -262,7 +288,7 @@ impl Files {
 /// Changes a setting now, in mid-turn too. With no owner, one is started for just this.
 pub async fn change_setting(
     spec: &OwnerSpec,
-    program: &OwnerProgram,
+    program: &Program,
     setting: Setting,
 ) -> Result<Changed, Failure> {
     let files = Store::new(&spec.setup.home).files(&spec.record_id);

@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use towline_acp::{Client, Permissions, SessionOptions, Stderr, SystemPrompt};
 
 use towline_model::Failure;
 
-use crate::config::Trust;
+use crate::config::{Config, Trust};
 use crate::failure::classify;
 use crate::{Home, Observer};
 
@@ -78,6 +78,23 @@ impl Tuning {
 }
 
 impl AgentSetup {
+    /// `agent` in `cwd`, as `config` has it.
+    pub fn new(home: &Home, config: &Config, agent: AgentCommand, cwd: &Path) -> Self {
+        Self {
+            agent,
+            cwd: cwd.to_owned(),
+            mcp_servers: config.mcp_servers.clone(),
+            credentials: config.credentials.clone(),
+            require_credentials: config.require_credentials,
+            files: true,
+            terminals: true,
+            home: home.clone(),
+            blocked_env: config.blocked_env.clone(),
+            timeout: config.timeout,
+            tuning: Tuning::default(),
+        }
+    }
+
     /// Asked at each start, since the files may have changed.
     pub(crate) fn trusts_project(&self) -> bool {
         Trust::new(&self.home).covers_agent_settings(&self.cwd)
@@ -167,7 +184,7 @@ impl AgentSetup {
         for name in &self.blocked_env {
             builder = builder.block_env(name);
         }
-        builder.launch(self.agent.clone()).await.map_err(classify)
+        builder.launch(self.home.startable(&self.agent)).await.map_err(classify)
     }
 }
 

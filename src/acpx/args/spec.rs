@@ -186,6 +186,10 @@ pub(crate) static ROOT: Command = Command {
             "With nobody to ask: deny (default), or fail the run",
             values::fails_without_person
         ),
+        opt(
+            "--wait-for-approval",
+            "Let what needs a person wait for `towline approve` or `towline deny`",
+        ),
         opt("--permission-policy <json-or-file>", "Rules that approve, deny or escalate by tool"),
         opt("--policy <json-or-file>", "The same, shorter"),
         checked!(

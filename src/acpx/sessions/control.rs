@@ -3,12 +3,12 @@
 use serde_json::{Value, json};
 use towline_acp::RpcError;
 use towline_model::Failure;
-use towline_session::change_setting;
 use towline_session::config::Format;
 use towline_session::owner::{Changed, Setting};
 use towline_session::store::Head;
+use towline_session::{Program, change_setting};
 
-use super::{Target, owner_program, wait_for, with_ids};
+use super::{Target, wait_for, with_ids};
 use crate::acpx::args::values::filled;
 
 pub(super) fn cancel(target: &Target<'_>) -> Result<u8, Failure> {
@@ -16,7 +16,7 @@ pub(super) fn cancel(target: &Target<'_>) -> Result<u8, Failure> {
     head.iter().for_each(|head| target.mention_stranded(head));
     wait_for(async {
         let cancelled = match &head {
-            Some(head) => target.files(head).cancel().await?,
+            Some(head) => target.files(head).cancel(None).await?,
             None => false,
         };
         let id = head.as_ref().map_or("unknown", |head| &head.acpx_record_id);
@@ -83,7 +83,7 @@ pub(super) async fn change(
     head: &Head,
     setting: Setting,
 ) -> Result<Changed, Failure> {
-    let changed = change_setting(&target.owner_spec(head), &owner_program()?, setting).await?;
+    let changed = change_setting(&target.owner_spec(head), &Program::current()?, setting).await?;
     changed.notices.iter().for_each(|notice| target.context.reporter.notice(notice));
     Ok(changed)
 }

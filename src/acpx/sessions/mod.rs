@@ -7,8 +7,6 @@ mod prompt;
 mod status;
 mod watch;
 
-use std::ffi::OsString;
-
 use serde_json::Value;
 use towline_acp::catalogue::{AgentCommand, command};
 use towline_model::{Code, Failure};
@@ -18,10 +16,10 @@ use towline_session::store::{Files, Head, Record, Scope, Store};
 
 use super::args::values;
 use super::context::Context;
-use super::report::INTERRUPTED;
-use super::view::Stage;
-use super::{OWNER_FLAG, show};
+use super::show;
+use crate::exit::INTERRUPTED;
 use crate::runtime;
+use crate::stage::Stage;
 
 pub(super) fn run(context: &Context) -> Result<u8, Failure> {
     let agent = context.agent()?;
@@ -134,15 +132,10 @@ impl Target<'_> {
         let (flags, config) = (&self.context.args.global, &self.context.config);
         let mut setup = self.context.setup(self.agent.clone());
         setup.cwd.clone_from(&head.cwd);
-        OwnerSpec {
-            record_id: head.acpx_record_id.clone(),
-            setup,
-            ttl: Some(flags.read("--ttl", values::ttl).unwrap_or(config.ttl))
-                .filter(|ttl| !ttl.is_zero()),
-            queue_depth: config.queue_depth.try_into().unwrap_or(usize::MAX),
-            mcp_config: flags.get("--mcp-config").map(|path| self.context.path(path)),
-            transient: false,
-        }
+        let mut spec = OwnerSpec::new(&head.acpx_record_id, setup, config);
+        spec.ttl = flags.read("--ttl", values::ttl).or(spec.ttl).filter(|ttl| !ttl.is_zero());
+        spec.mcp_config = flags.get("--mcp-config").map(|path| self.context.path(path));
+        spec
     }
 
     /// Prints a command's result. An empty line is left out, as are nulls in the JSON.
@@ -180,12 +173,6 @@ fn with_ids(mut fields: Value, head: &Head, more: Value) -> Value {
 /// `key: value` lines, with `-` for what is absent.
 fn listing<const N: usize>(rows: [(&str, Option<String>); N]) -> String {
     rows.map(|(key, value)| format!("{key}: {}", value.as_deref().unwrap_or("-"))).join("\n")
-}
-
-fn owner_program() -> Result<[OsString; 2], Failure> {
-    let program = std::env::current_exe()
-        .map_err(|e| Failure::runtime(format!("Cannot find this program's file: {e}")))?;
-    Ok([program.into(), OWNER_FLAG.into()])
 }
 
 /// Runs `work` until it is done or a signal comes.

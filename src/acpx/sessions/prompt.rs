@@ -4,20 +4,19 @@ use std::time::Duration;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use towline_model::Failure;
-use towline_session::Queued;
 use towline_session::owner::Job;
 use towline_session::store::Head;
+use towline_session::{Program, Queued, Sender};
 
-use super::{Target, owner_program};
+use super::Target;
 use crate::acpx::ask::Person;
-use crate::acpx::prompt_input;
-use crate::acpx::view::{Stage, View};
+use crate::acpx::view::View;
 use crate::runtime;
+use crate::stage::Stage;
 
 pub(super) fn run(target: &Target<'_>) -> Result<u8, Failure> {
     let context = target.context;
-    let prompt =
-        prompt_input::read(context, context.args.local.get("--file"), &context.args.words)?;
+    let prompt = context.prompt(context.args.local.get("--file"), &context.args.words)?;
     let head = target.nearest()?;
     announce(target, &head);
     let millis = |time: Duration| time.as_millis() as u64;
@@ -35,8 +34,9 @@ pub(super) fn run(target: &Target<'_>) -> Result<u8, Failure> {
         no_files: context.args.global.has("--no-fs"),
         no_terminals: context.args.global.has("--no-terminal"),
         model: context.tuning.model.clone(),
+        wait_for_approval: context.args.global.has("--wait-for-approval"),
     };
-    let (spec, program) = (target.owner_spec(&head), owner_program()?);
+    let (spec, program) = (target.owner_spec(&head), Program::current()?);
     let detached = context.args.local.has("--no-wait");
     let work = async {
         let mut stage = Stage::open()?;
@@ -48,9 +48,10 @@ pub(super) fn run(target: &Target<'_>) -> Result<u8, Failure> {
                     Box::pin(async move { person.ask(&question).await })
                 })
             });
+        let sender = if detached { Sender::Leaving } else { Sender::Staying(person) };
         let cancel = CancellationToken::new();
         let turn = async {
-            let queued = match Queued::submit(&spec, &program, job, detached, person).await {
+            let queued = match Queued::submit(&spec, &program, job, sender).await {
                 Err(full) if full.detail.as_deref() == Some("QUEUE_OWNER_OVERLOADED") => {
                     return Ok(Some(full.into()));
                 }

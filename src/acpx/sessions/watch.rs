@@ -9,9 +9,9 @@ use towline_session::config::Format;
 use towline_session::store::{Files, StoreError};
 
 use super::Target;
-use crate::acpx::view::{Cut, Stage};
 use crate::print::{self, Printer, Suppressor};
 use crate::runtime;
+use crate::stage::{Cut, Stage};
 
 const POLL: Duration = Duration::from_millis(40);
 

@@ -90,6 +90,11 @@ impl Family {
         self == Self::Claude
     }
 
+    /// Whether the running cost that it reports for a fork includes the parent's.
+    pub fn forks_its_cost(self) -> bool {
+        self == Self::OpenCode
+    }
+
     /// Whether the checkout around `cwd` has settings that it would load when it starts.
     pub fn has_settings_in(self, cwd: &std::path::Path) -> bool {
         !super::project::settings_of(self, cwd).is_empty()

@@ -102,6 +102,18 @@ impl Known {
         from_npm.find(|known| unversioned(known.identity).eq(unversioned(identity)))
     }
 
+    /// The npm package that provides it, with its range of versions, and the arguments that its
+    /// program takes.
+    pub fn package(&self) -> Option<(&'static str, Vec<String>)> {
+        let mut words = self.newer.unwrap_or(self.identity).split(' ').filter(|word| *word != "-y");
+        let package = match words.next()? {
+            "npx" => words.next()?,
+            "gemini" => "@google/gemini-cli",
+            _ => return None,
+        };
+        Some((package, words.map(str::to_owned).collect()))
+    }
+
     /// The program and arguments to start.
     pub fn argv(&self) -> Vec<String> {
         self.newer.unwrap_or(self.identity).split(' ').map(str::to_owned).collect()

@@ -22,8 +22,9 @@ pub(super) async fn run(
     let gone = inbox.writer_gone();
     let reading = async {
         let cause = dispatch::run(shared, inbox).await;
+        let asked = shared.stopping.is_cancelled();
         shared.stopping.cancel();
-        cause
+        (cause, asked)
     };
     let supervising = async {
         if shared.stopping.run_until_cancelled(tree.exited()).await.is_none() {
@@ -35,9 +36,9 @@ pub(super) async fn run(
         gone.cancel();
         (Some(exit), stopped)
     };
-    let (cause, (exit, stopped), stderr) =
+    let ((cause, asked), (exit, stopped), stderr) =
         tokio::join!(reading, supervising, drain(shared, stderr, &gone));
-    Ending { exit, stopped, stderr, ..Ending::of(cause) }
+    Ending { exit, asked, stopped, stderr, ..Ending::of(cause) }
 }
 
 async fn drain(shared: &Shared, stderr: Option<ChildStderr>, gone: &CancellationToken) -> String {

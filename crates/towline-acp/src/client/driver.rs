@@ -67,6 +67,7 @@ impl Ending {
             cause,
             #[cfg(feature = "spawn")]
             exit: None,
+            asked: false,
             stopped: false,
             stderr: String::new(),
             noise: String::new(),

@@ -134,6 +134,8 @@ pub struct Ending {
     /// How the agent's process ended, if it was launched.
     #[cfg(feature = "spawn")]
     pub exit: Option<towline_process::Exit>,
+    /// Whether we had begun to close the connection before the agent did.
+    pub asked: bool,
     /// Whether it had to be signalled.
     pub stopped: bool,
     /// The last 8 KiB of its stderr.

@@ -93,6 +93,9 @@ impl AgentInfo {
                 let advertised = capabilities.get("sessionCapabilities").get(name);
                 advertised.is_object() || advertised.is_true()
             }
+            None if method == crate::STEERING => {
+                self.json().get("_meta").get("steering").get("supported").is_true()
+            }
             None => false,
         }
     }

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::state::SessionState;
 use super::{Client, Error, Prompt, Settings, Shared, Turn, TurnOptions};
-use crate::Update;
 use crate::json::{Json, JsonBuf};
 use crate::wire::Frame;
+use crate::{STEERING, Update};
 
 /// One conversation with an agent. Clones share it.
 #[derive(Clone)]
@@ -89,6 +89,30 @@ impl Session {
         let inner = self.state().inner.lock();
         inner.turn.iter().chain(&inner.next_turn).for_each(|turn| turn.cancel.cancel());
         inner.turn.is_some()
+    }
+
+    /// Puts `prompt` into the running turn, and returns whether the agent took it. It does not if
+    /// it has no such means, or no turn is running; nothing has then reached its model.
+    pub async fn steer(&self, prompt: impl Into<Prompt>) -> Result<bool, Error> {
+        let (agent, prompt) = (self.client().agent(), prompt.into());
+        let turn = self.state().inner.lock().turn.clone();
+        let running =
+            turn.is_some_and(|turn| !turn.cancel.is_cancelled() && !turn.progress.lock().replied);
+        if !running || !agent.offers(STEERING) {
+            return Ok(false);
+        }
+        prompt.check(agent)?;
+        // Otherwise an agent whose turn has just ended would start one that no answer ends.
+        let meta = json!({"steering": {"idleBehavior": "promptRequired"}});
+        let params = json!({"sessionId": self.id(), "prompt": prompt, "_meta": meta});
+        match self.client().request(STEERING, params).await {
+            Ok(answer) => {
+                let outcome = answer.json().get("outcome");
+                Ok(outcome.is("injected") || outcome.is("startedNewTurn"))
+            }
+            Err(Error::Agent { .. }) => Ok(false),
+            Err(error) => Err(error),
+        }
     }
 
     /// The time since the agent last sent anything about this session.

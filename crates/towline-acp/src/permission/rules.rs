@@ -78,6 +78,16 @@ impl Rules {
         Self { default_action: Some(action), ..self }
     }
 
+    /// Whether any request could get `action`.
+    pub fn can(&self, action: Action) -> bool {
+        let rules = match action {
+            Action::Approve => &self.auto_approve,
+            Action::Deny => &self.auto_deny,
+            Action::Escalate => &self.escalate,
+        };
+        !rules.is_empty() || self.default_action == Some(action)
+    }
+
     /// Reads `{autoApprove, autoDeny, escalate, defaultAction}`, each optional.
     pub fn from_json(policy: &Value) -> Result<Self, InvalidRules> {
         for key in policy.as_object().ok_or(InvalidRules::NotAnObject)?.keys() {

@@ -211,6 +211,13 @@ pub struct Reply {
     receiver: oneshot::Receiver<Result<Frame, Closed>>,
 }
 
+impl Reply {
+    /// The request's id.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+}
+
 impl Future for Reply {
     type Output = Result<Frame, Closed>;
 

@@ -23,7 +23,13 @@ pub fn file_id(file: &Metadata) -> u64 {
     file.ino()
 }
 
-/// The same number, from a folder's listing.
+/// What changes whenever a file is replaced or written to.
+pub fn file_version(file: &Metadata) -> [u64; 2] {
+    let changed = file.ctime().wrapping_mul(1_000_000_000).wrapping_add(file.ctime_nsec());
+    [file.ino() ^ file.len().rotate_left(32), changed.cast_unsigned()]
+}
+
+/// A file's [`file_id`], from a folder's listing.
 pub fn entry_id(entry: &std::fs::DirEntry) -> u64 {
     std::os::unix::fs::DirEntryExt::ino(entry)
 }

@@ -1,5 +1,6 @@
 mod guard;
 mod leader;
+mod lineage;
 pub mod local;
 #[cfg(target_os = "linux")]
 mod procfs;
@@ -25,6 +26,7 @@ use crate::Interrupt;
 pub use guard::Guard;
 pub(crate) use leader::Tree;
 pub use leader::make_independent;
+pub use lineage::Lineage;
 pub(crate) use signal_hook::low_level::signal_name;
 pub(crate) use std::os::fd::OwnedFd as Handle;
 pub use stored::{Birth, Liveness, Remains, retire};

@@ -8,7 +8,7 @@ use towline_acp::catalogue::AgentCommand;
 use towline_acp::schema::McpServer;
 
 use super::field::Field;
-use super::{Config, ConfigError, Format, mcp};
+use super::{Config, ConfigError, Format, is_built_in, mcp};
 
 /// What one file sets.
 #[derive(Clone, Default)]
@@ -27,6 +27,7 @@ pub(super) struct Layer {
     credentials: IndexMap<String, String>,
     mcp_servers: Option<Vec<McpServer>>,
     blocked_env: Vec<String>,
+    notify_command: Option<Vec<String>>,
 }
 
 const MODES: [(&str, Mode); 3] = [
@@ -78,6 +79,10 @@ impl Layer {
                 .then(|| mcp::servers(json, file))
                 .transpose()?,
             blocked_env: key("blockEnv").list("expected array of strings", |name| name.word())?,
+            notify_command: key("notifyCommand")
+                .is_set()
+                .then(|| command(&key("notifyCommand")))
+                .transpose()?,
         })
     }
 
@@ -97,17 +102,14 @@ impl Layer {
         set(&mut config.format, self.format);
         set(&mut config.disable_exec, self.disable_exec);
         set(&mut config.mcp_servers, self.mcp_servers);
+        set(&mut config.notify_command, self.notify_command);
         config.agents.extend(self.agents);
         config.credentials.extend(self.credentials);
         config.blocked_env.extend(self.blocked_env);
     }
 
     /// Removes what needs trust, given the user's own `base`, and returns those keys.
-    pub(super) fn withhold_risks(
-        &mut self,
-        base: &Config,
-        is_built_in: fn(&str) -> bool,
-    ) -> Vec<&'static str> {
+    pub(super) fn withhold_risks(&mut self, base: &Config) -> Vec<&'static str> {
         let strictness = |mode| MODES.iter().position(|(_, known)| *known == mode);
         // A name that no agent has is run as a command.
         let is_command = |name: &mut String| !is_built_in(name) && !base.agents.contains_key(name);
@@ -123,6 +125,7 @@ impl Layer {
                     .is_some(),
             ),
             ("disableExec", self.disable_exec.take_if(|off| base.disable_exec && !*off).is_some()),
+            ("notifyCommand", self.notify_command.take().is_some()),
             // Taking away a variable can take away an agent's own restrictions.
             ("blockEnv", !std::mem::take(&mut self.blocked_env).is_empty()),
         ];
@@ -138,6 +141,15 @@ fn seconds(
     let seconds = field.optional(problem, |value| value.as_f64().filter(|n| allowed(*n)))?;
     let too_long = || field.invalid("exceeds maximum supported timer delay");
     seconds.map(|seconds| super::duration(seconds).ok_or_else(too_long)).transpose()
+}
+
+/// A command line, or a program and its arguments.
+fn command(field: &Field<'_>) -> Result<Vec<String>, ConfigError> {
+    let problem = "expected a command line or an array of strings";
+    match field.value.as_str() {
+        Some(line) => AgentCommand::line(line).words().map_err(|_| field.invalid(problem)),
+        None => field.list(problem, |word| word.string()),
+    }
 }
 
 fn agent(entry: &Field<'_>) -> Result<AgentCommand, ConfigError> {

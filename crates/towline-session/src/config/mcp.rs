@@ -5,6 +5,8 @@ use towline_acp::schema::{
     EnvVariable, HttpHeader, McpServer, McpServerHttp, McpServerSse, McpServerStdio,
 };
 
+use towline_model::Failure;
+
 use super::field::Field;
 use super::{ConfigError, Source};
 
@@ -12,6 +14,12 @@ use super::{ConfigError, Source};
 pub fn read_mcp_config(path: &Path) -> Result<Vec<McpServer>, ConfigError> {
     let json = Source::read(path.to_owned())?.json()?;
     servers(&json.ok_or_else(|| ConfigError::NoMcpConfig(path.to_owned()))?, path)
+}
+
+/// Reads a list of servers that a caller sent. `null` is the empty list.
+pub fn mcp_servers(list: &Value) -> Result<Vec<McpServer>, Failure> {
+    let list = Field::new(list, "mcpServers".into(), Path::new("the request"));
+    list.list("expected array", |entry| server(&entry)).map_err(Failure::usage)
 }
 
 pub(super) fn servers(json: &Value, file: &Path) -> Result<Vec<McpServer>, ConfigError> {

@@ -6,6 +6,7 @@
 mod field;
 mod layer;
 mod mcp;
+mod policy;
 mod trust;
 
 use std::io;
@@ -14,17 +15,19 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use layer::Layer;
-pub use mcp::read_mcp_config;
+pub use mcp::{mcp_servers, read_mcp_config};
+pub use policy::read_policy;
 use serde::Serialize;
 use serde_json::Value;
 use towline_acp::Mode;
-use towline_acp::catalogue::AgentCommand;
+use towline_acp::catalogue::{AGENTS, AgentCommand, Known};
 use towline_acp::schema::McpServer;
 pub use trust::Trust;
 
 use towline_model::Failure;
 
-use crate::{Home, text_file};
+use crate::store::lasting_identity;
+use crate::{Home, Program, text_file};
 
 /// A number of seconds to the millisecond, unless it is past acpx's limit of about 24 days.
 pub fn duration(seconds: f64) -> Option<Duration> {
@@ -118,6 +121,8 @@ pub struct Config {
     pub mcp_servers: Vec<McpServer>,
     /// Variables to keep from agents.
     pub blocked_env: Vec<String>,
+    /// The program, and its arguments, to tell when a session needs a person or a turn ends.
+    pub notify_command: Vec<String>,
     /// The global file.
     pub global: Source,
     /// The project's file.
@@ -154,16 +159,25 @@ impl Source {
     }
 }
 
+/// Whether `name` is an agent's with no config, rather than a command.
+pub fn is_built_in(name: &str) -> bool {
+    name == Program::DEMO || Known::named(name).is_some()
+}
+
 fn is_absent(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
 }
 
 impl Config {
-    /// Reads both files. `is_built_in` tells an agent's name from a command.
-    pub fn load(
+    /// Reads both files.
+    pub fn load(home: &Home, cwd: &Path) -> Result<Self, ConfigError> {
+        Self::load_trusting(home, cwd, false)
+    }
+
+    pub(crate) fn load_trusting(
         home: &Home,
         cwd: &Path,
-        is_built_in: fn(&str) -> bool,
+        trusted: bool,
     ) -> Result<Self, ConfigError> {
         let (global, project) =
             (Source::read(home.config())?, Source::read(cwd.join(".acpxrc.json"))?);
@@ -182,20 +196,62 @@ impl Config {
             credentials: IndexMap::new(),
             mcp_servers: Vec::new(),
             blocked_env: Vec::new(),
+            notify_command: Vec::new(),
             global,
             project,
             withheld: Vec::new(),
         };
         global_layer.apply_to(&mut config);
         let mut harmless = project_layer.clone();
-        let withheld = harmless.withhold_risks(&config, is_built_in);
-        if withheld.is_empty() || Trust::new(home).covers_config(&config.project) {
+        let withheld = harmless.withhold_risks(&config);
+        if withheld.is_empty() || trusted || Trust::new(home).covers_config(&config.project) {
             project_layer.apply_to(&mut config);
         } else {
             harmless.apply_to(&mut config);
             config.withheld = withheld;
         }
         Ok(config)
+    }
+
+    /// What the project's file would do that needs trust, if anything.
+    pub fn risk(&self) -> Option<String> {
+        let (path, keys) = (self.project.path.display(), self.withheld.join(", "));
+        (!keys.is_empty()).then(|| format!("{path} sets {keys}, which can run programs, carry credentials or loosen permissions."))
+    }
+
+    /// This config, unless part of it was left out for want of trust.
+    pub fn trusted(self) -> Result<Self, Failure> {
+        let Some(risk) = self.risk() else { return Ok(self) };
+        Err(Failure::runtime(format_args!(
+            "{risk} It is not trusted. Read it, then run `acpx config trust` in that directory, \
+             answer yes on a terminal, or set ACPX_TRUST_PROJECT=1."
+        ))
+        .with_detail("PROJECT_NOT_TRUSTED"))
+    }
+
+    /// The agent of this name, from the config or built in.
+    pub fn agent_named(&self, name: &str, program: &Program) -> Option<AgentCommand> {
+        let key = name.trim().to_lowercase();
+        let known = Known::named(&key);
+        let configured =
+            self.agents.get(&key).or(known.and_then(|known| self.agents.get(known.name)));
+        configured
+            .cloned()
+            .or(known.map(Into::into))
+            .or((key == Program::DEMO).then(|| program.demo()))
+    }
+
+    /// The name and command of the agent that stored sessions know by `identity`.
+    pub fn agent_known_as(
+        &self,
+        identity: &str,
+        program: &Program,
+    ) -> Option<(String, AgentCommand)> {
+        let configured = self.agents.iter().map(|(name, agent)| (name.clone(), agent.clone()));
+        let built_in = AGENTS.iter().map(|known| (known.name.to_owned(), known.into()));
+        let mut all =
+            configured.chain([(Program::DEMO.to_owned(), program.demo())]).chain(built_in);
+        all.find(|(_, agent)| lasting_identity(&agent.identity) == lasting_identity(identity))
     }
 
     /// Writes a global file with the defaults, unless there is one. Returns whether it did.

@@ -7,6 +7,7 @@
 //! - A segment is not deleted while a reader has yet to finish it, up to [`MOST_SEGMENTS`].
 
 mod appender;
+mod history;
 mod lines;
 mod reader;
 mod redact;
@@ -15,12 +16,13 @@ mod writer;
 use std::fs::File;
 use std::io;
 
+pub use history::History;
 use lines::FileLines;
 pub use reader::Reader;
 pub(crate) use redact::{scrub, storable};
 use serde::{Deserialize, Serialize};
 use towline_acp::wire::Frame;
-use towline_model::TurnResult;
+use towline_model::{Aside, TurnResult};
 pub(crate) use writer::Writer;
 
 use crate::store::{At, Files, StoreError};
@@ -126,13 +128,32 @@ pub(crate) fn segments(files: &Files) -> Result<Vec<(usize, File)>, StoreError> 
     Ok(found)
 }
 
-/// Whether the journal ends inside a turn.
-pub(crate) fn has_open_turn(files: &Files) -> Result<bool, StoreError> {
-    let Some((age, file)) = segments(files)?.into_iter().next() else { return Ok(false) };
+/// The turn that the journal ends inside.
+pub(crate) fn open_turn(files: &Files) -> Result<Option<String>, StoreError> {
+    let Some((age, file)) = segments(files)?.into_iter().next() else { return Ok(None) };
     let (path, mut lines) = (files.segment(age), FileLines::new(file, 0));
     let mut end = Position::of_segment(&mut lines).at(&path)?.unwrap_or_default();
     end.pass_all(&mut lines).at(&path)?;
-    Ok(end.request_id.is_some())
+    Ok(end.request_id)
+}
+
+/// The asides whose lines hold `text`, oldest first.
+pub(crate) fn for_each_aside_with(
+    files: &Files,
+    text: &str,
+    mut take: impl FnMut(Aside),
+) -> Result<(), StoreError> {
+    let (path, finder) = (files.side_log(), memchr::memmem::Finder::new(text));
+    let Some(file) = File::open(&path).if_present(&path)? else { return Ok(()) };
+    let mut lines = FileLines::new(file, 0);
+    while let Some(line) = lines.next().at(&path)? {
+        finder
+            .find(&line)
+            .and_then(|_| serde_json::from_slice(&line).ok())
+            .into_iter()
+            .for_each(&mut take);
+    }
+    Ok(())
 }
 
 /// Every ACP message that is still stored, oldest first, those of an import too.

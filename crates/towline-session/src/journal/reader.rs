@@ -1,3 +1,4 @@
+use std::collections::VecDeque;
 use std::fs::File;
 
 use towline_acp::wire::Frame;
@@ -19,6 +20,8 @@ pub struct Reader {
     request_id: Option<String>,
     /// Events up to here are passed over.
     skip_to: Cursor,
+    /// Which messages are worth parsing.
+    filter: Option<fn(&[u8]) -> bool>,
 }
 
 #[derive(Debug, Default)]
@@ -41,6 +44,7 @@ impl Reader {
             cursor: Cursor { sequence: position.sequence, asides: 0 },
             request_id: position.request_id.clone(),
             skip_to: Cursor::default(),
+            filter: None,
         }
     }
 
@@ -60,6 +64,53 @@ impl Reader {
             reader.at.pass(Marker::read(&line).as_ref(), line.len());
         }
         Ok(Self { cursor, skip_to: cursor, request_id: reader.at.request_id.clone(), ..reader })
+    }
+
+    /// From the start of the last `turns` turns, or of as many as the newest two files hold.
+    pub fn recent(files: &Files, turns: usize) -> Result<Self, StoreError> {
+        let (mut starts, mut oldest) = (Vec::new(), Position::default());
+        for (mut at, mut lines) in anchored(files)?.into_iter().take(2) {
+            let mut within = VecDeque::new();
+            oldest = at.clone();
+            while let Some(line) = lines.next().at(&files.segment(0))? {
+                let marker = Marker::read(&line);
+                if let Some(Marker::TurnStarted { .. }) = marker {
+                    within.truncate(turns.saturating_sub(starts.len() + 1));
+                    within.push_front(at.clone());
+                }
+                at.pass(marker.as_ref(), line.len());
+            }
+            starts.extend(within);
+            if starts.len() >= turns {
+                oldest = starts.pop().unwrap_or(oldest);
+                break;
+            }
+        }
+        Ok(Self {
+            skip_to: Cursor { sequence: oldest.sequence, asides: 0 },
+            ..Self::at(files, &oldest)
+        })
+    }
+
+    /// The first turn from here that sent its prompt.
+    pub(crate) fn first_prompted_turn(mut self) -> Option<String> {
+        while !matches!(self.next().ok()??, Event::Message(frame) if frame.is("session/prompt")) {}
+        self.request_id
+    }
+
+    /// Leaves out the messages whose lines `filter` rejects.
+    pub(crate) fn only(self, filter: fn(&[u8]) -> bool) -> Self {
+        Self { filter: Some(filter), ..self }
+    }
+
+    /// The session that it reads.
+    pub fn files(&self) -> &Files {
+        &self.files
+    }
+
+    /// Where [`at`](Self::at) would carry on.
+    pub(crate) fn position(&self) -> Position {
+        self.at.clone()
     }
 
     /// Leaves out the side log.
@@ -90,14 +141,17 @@ impl Reader {
     /// The next event, or `None` if there is none yet.
     #[expect(clippy::should_implement_trait, reason = "`None` is not the end")]
     pub fn next(&mut self) -> Result<Option<Event>, StoreError> {
-        let has_line = self.has_line()?;
-        if let Some(aside) = self.due_aside()? {
-            self.cursor = Cursor { sequence: self.at.sequence, asides: aside.number };
-            return Ok(Some(Event::Aside(aside)));
-        }
-        let Some(line) = self.journal.as_mut().filter(|_| has_line).and_then(FileLines::buffered)
-        else {
-            return Ok(None);
+        let line = loop {
+            let has_line = self.has_line()?;
+            if let Some(aside) = self.due_aside()? {
+                self.cursor = Cursor { sequence: self.at.sequence, asides: aside.number };
+                return Ok(Some(Event::Aside(aside)));
+            }
+            match self.journal.as_mut().filter(|_| has_line).and_then(FileLines::buffered) {
+                None => return Ok(None),
+                Some(line) if self.filter.is_none_or(|wanted| wanted(&line)) => break line,
+                Some(line) => self.at.pass(None, line.len()),
+            }
         };
         let (marker, offset) = (Marker::read(&line), self.at.offset);
         self.at.pass(marker.as_ref(), line.len());
@@ -213,12 +267,26 @@ impl Reader {
             let line = self.side.lines.as_mut().map(FileLines::next).transpose();
             let line = line.or_else(|error| Err(error).at(&self.files.side_log()))?.flatten();
             self.side.dry = line.is_none();
-            let aside = line.and_then(|line| serde_json::from_slice::<Box<Aside>>(&line).ok());
+            let Some(line) = line.filter(|line| is_after(line) >= Some(self.skip_to.sequence))
+            else {
+                continue;
+            };
+            let aside = serde_json::from_slice::<Box<Aside>>(&line).ok();
             self.side.next =
                 aside.filter(|a| Cursor { sequence: a.after, asides: a.number } > self.skip_to);
         }
-        Ok(self.side.next.take_if(|aside| aside.after <= self.at.sequence))
+        let due = self.side.next.take_if(|aside| aside.after <= self.at.sequence);
+        if let Some(lines) = self.side.lines.as_ref().filter(|_| self.side.next.is_none()) {
+            self.at.side_offset = lines.offset();
+        }
+        Ok(due)
     }
+}
+
+/// An aside's `after`, which is quicker to read than all of it.
+fn is_after(line: &[u8]) -> Option<u64> {
+    let digits = line.strip_prefix(b"{\"after\":")?.split(|byte| *byte == b',').next()?;
+    str::from_utf8(digits).ok()?.parse().ok()
 }
 
 /// The segments that say where they begin, newest first, each read up to its first event.

@@ -1,4 +1,5 @@
 use std::fs::{self, File};
+use std::time::{Duration, Instant};
 
 use towline_acp::wire::Frame;
 use towline_model::{Aside, Note, TurnResult};
@@ -18,6 +19,7 @@ pub(crate) struct Writer {
     segment_bytes: u64,
     /// The `after` and `number` of the newest aside.
     last_aside: (u64, u64),
+    last_noted: Option<Instant>,
 }
 
 impl Writer {
@@ -46,6 +48,7 @@ impl Writer {
             end: Position::default(),
             segment_bytes,
             last_aside: (0, 0),
+            last_noted: None,
         };
         writer.find_journal_end(hint)?;
         writer.find_side_end()?;
@@ -102,6 +105,11 @@ impl Writer {
         self.end.request_id.as_deref()
     }
 
+    /// Whether the newest aside is too old to tell the time of the next event.
+    pub(crate) fn has_lost_the_time(&self) -> bool {
+        self.last_noted.is_none_or(|noted| noted.elapsed() >= Duration::from_secs(1))
+    }
+
     /// How many bytes a failed flush has left in memory.
     pub(crate) fn backlog(&self) -> usize {
         self.journal.backlog() + self.side.backlog()
@@ -127,7 +135,7 @@ impl Writer {
     pub(crate) fn note(&mut self, request_id: Option<&str>, note: Note) {
         let after = self.end.sequence;
         let number = if self.last_aside.0 == after { self.last_aside.1 + 1 } else { 1 };
-        self.last_aside = (after, number);
+        (self.last_aside, self.last_noted) = ((after, number), Some(Instant::now()));
         let aside =
             Aside { after, number, time: now(), request_id: request_id.map(str::to_owned), note };
         let header = (self.end.side_offset == 0)
@@ -169,6 +177,10 @@ impl Writer {
     }
 
     fn rotate(&mut self) -> Result<(), StoreError> {
+        if self.files.segment(KEPT_SEGMENTS - 1).exists() {
+            // Counts what is about to be deleted.
+            let _ = self.files.meter();
+        }
         let mut kept = segments(&self.files)?;
         // A reader holds a shared lock on the segment that it is in.
         while let Some((age, file)) = kept.last()

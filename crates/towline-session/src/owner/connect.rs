@@ -41,6 +41,20 @@ impl Purpose {
         Self { setup, deny_all: job.is_some_and(|job| job.mode == Mode::DenyAll), replacing }
     }
 
+    /// Starts the agent. Also returns its setup, with the session's saved `choices` in it.
+    pub(super) async fn launch(
+        &self,
+        choices: &Choices,
+        observer: &Arc<dyn Observer>,
+    ) -> Result<(Client, AgentSetup), Failure> {
+        let mut setup = self.setup.clone();
+        setup.tuning = setup.tuning.or(&choices.session_options);
+        // Until a prompt brings its own, nothing is approved.
+        let permissions =
+            Permissions::new(if self.deny_all { Mode::DenyAll } else { Mode::AskAll });
+        Ok((setup.launch(permissions, choices.has_mode(), observer).await?, setup))
+    }
+
     pub(super) fn posture(&self, family: Family, choices: &Choices) -> Posture {
         let (setup, fixed) = (&self.setup, family.fixes_asking_at_open() && !self.deny_all);
         let tools =
@@ -90,27 +104,19 @@ pub(super) async fn connect(
     purpose: &Purpose,
 ) -> Result<Connected, Failure> {
     let choices = recorder.read(|record| record.tail.acpx.clone());
-    let mut setup = purpose.setup.clone();
-    setup.tuning = setup.tuning.or(&choices.session_options);
-    // Until a prompt brings its own, nothing is approved.
-    let permissions = Permissions::new(if purpose.deny_all { Mode::DenyAll } else { Mode::AskAll });
     let started_at = now();
     let observer: Arc<dyn Observer> = Arc::clone(recorder) as _;
-    let client = setup.launch(permissions, choices.has_mode(), &observer).await?;
+    let (client, setup) = purpose.launch(&choices, &observer).await?;
 
     let opening = async {
         let (session, resumed) = reopen(&client, &setup, recorder, choices.has_mode()).await?;
-        restore(&session, &choices, resumed, purpose.replacing.as_ref(), recorder).await?;
+        restore(&session, &choices, resumed, purpose.replacing.as_ref(), &**recorder).await?;
         recorder.set_unrestored(purpose.replacing.clone().filter(|setting| choices.has(setting)));
         if !resumed {
             recorder.set_memory(Memory::Lost);
         }
-        recorder.edit(|record| {
-            record.adopt(&session, started_at);
-            record.head.pid = client.pid();
-        })?;
-        let acp_session_id = session.id().to_owned();
-        recorder.note(None, Note::AgentStarted { pid: client.pid(), acp_session_id, resumed });
+        recorder.amend(|record| record.adopt(&session, started_at));
+        note_agent(recorder, &session, resumed)?;
         let posture = purpose.posture(client.family(), &choices);
         Ok(Connected { session, posture, resumed, used: false })
     };
@@ -119,6 +125,17 @@ pub(super) async fn connect(
         client.close().await;
     }
     connected
+}
+
+pub(super) fn note_agent(
+    recorder: &Recorder,
+    session: &Session,
+    resumed: bool,
+) -> Result<(), Failure> {
+    let (pid, acp_session_id) = (session.client().pid(), session.id().to_owned());
+    recorder.edit(|record| record.head.pid = pid)?;
+    recorder.note(None, Note::AgentStarted { pid, acp_session_id, resumed });
+    Ok(())
 }
 
 /// The stored ACP session if it can be had, else a new one where that is allowed.
@@ -194,12 +211,12 @@ fn is_lost(error: &RpcError, history_at_stake: bool) -> bool {
         || error.code == RpcError::INTERNAL && !history_at_stake
 }
 
-async fn restore(
+pub(super) async fn restore(
     session: &Session,
     choices: &Choices,
     resumed: bool,
     replacing: Option<&Setting>,
-    recorder: &Recorder,
+    observer: &dyn Observer,
 ) -> Result<(), Failure> {
     let id = session.id();
     let failed = |detail: &'static str, what: String| {
@@ -251,7 +268,7 @@ async fn restore(
         if option
             .map_or(!options.is_empty(), |o| !o.values.offers.is_empty() && !o.values.has(value))
         {
-            recorder.notice(&format!(
+            observer.notice(&format!(
                 "the saved option {key}={value} is no longer on offer, and was not applied"
             ));
             continue;

@@ -7,6 +7,8 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use super::restarts::Restarts;
+
 /// An owner that nobody has used yet waits at least this long for the client that started it.
 const FIRST_CLIENT_WAIT: Duration = Duration::from_secs(10);
 
@@ -25,8 +27,14 @@ pub(super) enum Input {
     AgentUnfit,
     TurnOver,
     ControlOver,
-    /// The agent has ended, by itself or as asked.
+    /// The agent has ended as asked.
     AgentGone,
+    /// The agent has ended by itself.
+    AgentDied {
+        cleanly: bool,
+    },
+    /// The agent saw a turn through.
+    AgentWorks,
     /// Close the session for good.
     Close,
     /// Leave, and keep what is waiting for the next owner.
@@ -46,6 +54,8 @@ pub(super) enum Effect {
     RunControl(ControlId),
     FailControl(ControlId),
     StopAgent,
+    /// The agent is in a crash loop, and the owner is leaving.
+    GiveUp,
     Retire {
         close: bool,
     },
@@ -103,6 +113,8 @@ pub(super) struct Machine {
     /// `None` is for ever.
     ttl: Option<Duration>,
     retire_at: Option<Instant>,
+    /// A supervised session always wants an agent.
+    restarts: Option<Restarts>,
 }
 
 /// What a new owner makes of the turn that its predecessor left open. A prompt leaves the stored
@@ -128,12 +140,41 @@ impl Machine {
             depth,
             ttl,
             retire_at: ttl.map(|ttl| now + ttl.max(FIRST_CLIENT_WAIT)),
+            restarts: None,
         }
+    }
+
+    /// From now on it has no time to live, and keeps an agent running.
+    pub(super) fn supervise(&mut self, now: Instant, seed: u64) {
+        (self.ttl, self.retire_at) = (None, None);
+        let restarts = self.restarts.get_or_insert_with(|| Restarts::new(seed));
+        if self.agent == Agent::Ready {
+            restarts.came_up(now);
+        }
+    }
+
+    /// Call before any input if there is an agent already, and then give [`Input::Connected`].
+    pub(super) fn expect_agent(&mut self) {
+        self.agent = Agent::Connecting;
+    }
+
+    pub(super) fn is_restarting(&self) -> bool {
+        self.restart_due().is_some()
+    }
+
+    fn restart_due(&self) -> Option<Instant> {
+        self.restarts.as_ref()?.due
     }
 
     /// When to send [`Input::Tick`].
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.retire_at.filter(|_| self.life == Life::Serving)
+        let can_connect = self.agent == Agent::Absent && !self.turn_is_out();
+        let restart = self.restart_due().filter(|_| can_connect);
+        self.retire_at.or(restart).filter(|_| self.life == Life::Serving)
+    }
+
+    fn turn_is_out(&self) -> bool {
+        self.turn.as_ref().is_some_and(|turn| turn.sent)
     }
 
     pub(super) fn waiting(&self) -> usize {
@@ -159,7 +200,7 @@ impl Machine {
 
     pub(super) fn handle(&mut self, now: Instant, input: Input) -> Vec<Effect> {
         let mut effects = Vec::new();
-        self.take_in(input, &mut effects);
+        self.take_in(now, input, &mut effects);
         if self.life == Life::Serving {
             self.serve(now, &mut effects);
         }
@@ -169,20 +210,24 @@ impl Machine {
         effects
     }
 
-    fn take_in(&mut self, input: Input, effects: &mut Vec<Effect>) {
+    fn take_in(&mut self, now: Instant, input: Input, effects: &mut Vec<Effect>) {
         match input {
             Input::Submit(id) => self.waiting.push_back(id),
             Input::Cancel(id) => self.cancel(id, effects),
             Input::Control(id) => self.controls_waiting.push(id),
-            Input::Connected if self.agent == Agent::Connecting => self.agent = Agent::Ready,
+            Input::Connected if self.agent == Agent::Connecting => {
+                self.agent = Agent::Ready;
+                self.restarts.iter_mut().for_each(|restarts| restarts.came_up(now));
+            }
             // It was asked to stop while it connected, and won the race.
             Input::Connected => effects.push(Effect::StopAgent),
             Input::ConnectFailed => {
                 if std::mem::replace(&mut self.agent, Agent::Absent) == Agent::Connecting {
-                    effects.extend(
-                        self.turn.take().map(|turn| Effect::Settle(turn.id, Fate::NoAgent)),
-                    );
+                    // Under supervision the turn waits for the next attempt.
+                    let turn = self.turn.take_if(|_| self.restarts.is_none());
+                    effects.extend(turn.map(|turn| Effect::Settle(turn.id, Fate::NoAgent)));
                     effects.extend(self.controls_waiting.drain(..).map(Effect::FailControl));
+                    self.suffer_death(now, false, effects);
                 }
             }
             Input::AgentUnfit => {
@@ -194,16 +239,33 @@ impl Machine {
             }
             Input::ControlOver => self.controls_running = self.controls_running.saturating_sub(1),
             Input::AgentGone => self.agent = Agent::Absent,
+            Input::AgentDied { cleanly } => {
+                self.agent = Agent::Absent;
+                self.suffer_death(now, cleanly, effects);
+            }
+            Input::AgentWorks => self.restarts.iter_mut().for_each(Restarts::proved_healthy),
             Input::Close | Input::Shutdown if self.life == Life::Gone => {}
             Input::Close | Input::Shutdown => {
                 let close =
                     matches!(input, Input::Close) || self.life == Life::Leaving { close: true };
                 self.life = Life::Leaving { close };
-                if self.turn.as_ref().is_some_and(|turn| turn.sent) {
+                if self.turn_is_out() {
                     effects.push(Effect::CancelTurn);
                 }
             }
             Input::Tick => {}
+        }
+    }
+
+    fn suffer_death(&mut self, now: Instant, cleanly: bool, effects: &mut Vec<Effect>) {
+        let Some(restarts) = self.restarts.as_mut().filter(|_| self.life == Life::Serving) else {
+            return;
+        };
+        if cleanly {
+            self.life = Life::Leaving { close: true };
+        } else if !restarts.died(now) {
+            self.life = Life::Leaving { close: false };
+            effects.push(Effect::GiveUp);
         }
     }
 
@@ -229,12 +291,12 @@ impl Machine {
             self.turn = Some(Turn { id, sent: false });
         }
         // A turn whose agent has just died is about to end; its successor must not be mixed in.
-        let turn_is_out = self.turn.as_ref().is_some_and(|turn| turn.sent);
+        let may_connect = !self.turn_is_out() && self.restart_due().is_none_or(|due| due <= now);
         let unsent = self.turn.as_mut().filter(|turn| !turn.sent);
+        let wanted =
+            self.restarts.is_some() || unsent.is_some() || !self.controls_waiting.is_empty();
         match self.agent {
-            Agent::Absent
-                if !turn_is_out && (unsent.is_some() || !self.controls_waiting.is_empty()) =>
-            {
+            Agent::Absent if wanted && may_connect => {
                 self.agent = Agent::Connecting;
                 effects.push(Effect::Connect);
             }
@@ -248,9 +310,7 @@ impl Machine {
                 }
             }
             // Whoever wanted it has gone, perhaps because it hangs.
-            Agent::Connecting if unsent.is_none() && self.controls_waiting.is_empty() => {
-                self.stop_agent(effects)
-            }
+            Agent::Connecting if !wanted => self.stop_agent(effects),
             Agent::Absent | Agent::Connecting | Agent::Stopping => {}
         }
 
@@ -268,7 +328,7 @@ impl Machine {
             let all = unsent.into_iter().chain(self.waiting.drain(..));
             effects.extend(all.map(|id| Effect::Settle(id, Fate::Closed)));
         }
-        if self.turn.as_ref().is_some_and(|turn| turn.sent) {
+        if self.turn_is_out() {
             return;
         }
         self.stop_agent(effects);

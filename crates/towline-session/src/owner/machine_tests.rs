@@ -16,7 +16,8 @@ enum Step {
     Control,
     /// One of the things under way finishes, well or badly.
     Finish(usize, bool),
-    AgentDies,
+    AgentDies(bool),
+    Supervise,
     Wait,
     Shutdown,
     Close,
@@ -30,8 +31,9 @@ fn step() -> impl Strategy<Value = Step> {
         3 => (0..8_usize).prop_map(Step::Cancel),
         2 => Just(Step::Control),
         16 => (0..4_usize, prop::bool::weighted(0.8)).prop_map(|(which, well)| Step::Finish(which, well)),
-        2 => Just(Step::AgentDies),
-        1 => Just(Step::Wait),
+        4 => prop::bool::weighted(0.1).prop_map(Step::AgentDies),
+        2 => Just(Step::Supervise),
+        4 => Just(Step::Wait),
         1 => Just(Step::Shutdown),
         1 => Just(Step::Close),
         3 => (0..4_usize).prop_map(Step::Crash),
@@ -142,7 +144,7 @@ impl World {
             Effect::RunControl(_) => self.under_way.push(Work::Control),
             Effect::FailControl(_) => self.open_controls -= 1,
             Effect::StopAgent if self.agent_lives => self.under_way.push(Work::Stop),
-            Effect::StopAgent | Effect::Retire { .. } => {}
+            Effect::StopAgent | Effect::GiveUp | Effect::Retire { .. } => {}
         }
     }
 
@@ -161,15 +163,15 @@ impl World {
                 self.open_controls -= 1;
                 Input::ControlOver
             }
-            Work::Stop => return self.lose_agent(),
+            Work::Stop => return self.lose_agent(Input::AgentGone),
         };
         self.feed(input);
     }
 
-    fn lose_agent(&mut self) {
+    fn lose_agent(&mut self, how: Input) {
         if std::mem::take(&mut self.agent_lives) {
             self.under_way.retain(|work| *work != Work::Stop);
-            self.feed(Input::AgentGone);
+            self.feed(how);
         }
     }
 
@@ -191,7 +193,11 @@ impl World {
                 self.feed(Input::Control(0));
             }
             Step::Finish(which, well) => self.finish(which, well),
-            Step::AgentDies => self.lose_agent(),
+            Step::AgentDies(cleanly) => self.lose_agent(Input::AgentDied { cleanly }),
+            Step::Supervise => {
+                self.machine.supervise(self.now, 7);
+                self.feed(Input::Tick);
+            }
             Step::Wait => {
                 self.now += TTL;
                 self.feed(Input::Tick);
@@ -217,7 +223,8 @@ proptest! {
         let mut world = World::start(Disk::default(), Instant::now());
         steps.into_iter().for_each(|step| world.take(step));
         world.crash_in = None;
-        while !world.under_way.is_empty() {
+        while !world.under_way.is_empty() || world.machine.is_restarting() {
+            world.take(Step::Wait);
             world.finish(0, true);
         }
 

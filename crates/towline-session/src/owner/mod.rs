@@ -7,10 +7,16 @@
 //! A pure state machine decides; the shell around it does the I/O.
 
 mod acp;
+mod birth;
 pub(crate) mod connect;
+mod feed;
+mod hook;
+mod inbox;
 mod machine;
 pub(crate) mod protocol;
 pub(crate) mod recorder;
+mod requests;
+mod restarts;
 mod serve;
 mod shell;
 pub(crate) mod stored_queue;
@@ -20,11 +26,14 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use birth::Birth;
+use birth::Midwife;
 use machine::Input;
 pub use protocol::{Changed, Job, OwnerSpec, Setting};
 use recorder::Recorder;
 use serde::{Deserialize, Serialize};
-use shell::Shell;
+use serve::Lobby;
+use shell::{Done, Shell};
 use stored_queue::StoredQueue;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -34,6 +43,7 @@ use towline_model::{Code, Failure};
 use towline_process::Interrupts;
 use towline_process::local::{self, Listener};
 
+use crate::launch::Launch;
 use crate::lease::{HEARTBEAT, Ownership};
 use crate::store::{At, Store};
 
@@ -45,6 +55,8 @@ const FAREWELL: Duration = Duration::from_secs(1);
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Started {
     Ready,
+    /// It has made the session with this record id, and has this to tell.
+    Created(String, Vec<String>),
     /// Another Towline process has the session.
     Busy,
     Failed(Failure),
@@ -54,6 +66,11 @@ pub(crate) enum Started {
 /// [`Guard`](towline_process::Guard), so that its agent cannot outlive it.
 pub async fn run() -> Result<(), Failure> {
     let (owner, started) = match Owner::start().await {
+        Ok(Some(owner)) if owner.shell.spec.birth.is_some() => {
+            let made =
+                Started::Created(owner.shell.spec.record_id.clone(), owner.recorder.take_notices());
+            (Some(owner), made)
+        }
         Ok(Some(owner)) => (Some(owner), Started::Ready),
         Ok(None) => (None, Started::Busy),
         Err(failure) => (None, Started::Failed(failure)),
@@ -75,10 +92,18 @@ struct Owner {
 
 impl Owner {
     async fn start() -> Result<Option<Self>, Failure> {
-        let interrupts = Interrupts::catch().map_err(Failure::runtime)?;
-        let spec: OwnerSpec =
+        let mut interrupts = Interrupts::catch().map_err(Failure::runtime)?;
+        let mut spec: OwnerSpec =
             serde_json::from_reader(std::io::stdin().lock()).map_err(Failure::runtime)?;
-        let files = Store::new(&spec.setup.home).files(&spec.record_id);
+        let midwife = Arc::<Midwife>::default();
+        let (files, born) = match &spec.birth {
+            None => (Store::new(&spec.setup.home).files(&spec.record_id), None),
+            Some(birth) => tokio::select! {
+                made = midwife.deliver(&spec, birth) => made.map(|(files, agent)| (files, Some(agent)))?,
+                _ = interrupts.next() => return Err(protocol::leaving()),
+            },
+        };
+        files.id().clone_into(&mut spec.record_id);
         let Some(ownership) = Ownership::take(&files).await? else { return Ok(None) };
         if files.head()?.is_none_or(|head| head.closed) {
             return Err(Failure::new(
@@ -93,7 +118,22 @@ impl Owner {
         let socket = files.socket();
         std::fs::remove_file(&socket).if_present(&socket)?;
         let listener = local::listen(&socket).at(&socket)?;
-        let shell = Shell::new(spec, ownership, Arc::clone(&recorder), queue, stored);
+        let launch = match &spec.birth {
+            _ if spec.transient => None,
+            Some(birth) => birth.supervised.then(|| Launch::capture(&spec, birth.job.clone())),
+            None => files.launch()?.map(Launch::revived),
+        };
+        let mut shell = Shell::new(spec, ownership, Arc::clone(&recorder), queue, stored);
+        launch.map(|launch| shell.supervise(launch)).transpose()?;
+        if let Some(agent) = born {
+            midwife.hand_over(&recorder);
+            connect::note_agent(&recorder, &agent.session, false)?;
+            shell.machine.expect_agent();
+            shell.finished(Done::Connect(Ok(agent)));
+            if shell.spec.transient {
+                shell.feed(Input::Shutdown);
+            }
+        }
         Ok(Some(Self { shell, recorder, listener, interrupts }))
     }
 
@@ -101,6 +141,13 @@ impl Owner {
         let Self { mut shell, recorder, listener, mut interrupts } = self;
         let (requests, mut inbox) = mpsc::channel(64);
         let (mut clients, leaving) = (JoinSet::new(), CancellationToken::new());
+        let hook = Arc::clone(&shell.hook);
+        let lobby = Arc::new(Lobby {
+            recorder: Arc::clone(&recorder),
+            inbox: Arc::clone(&shell.inbox),
+            hook: Arc::clone(&hook),
+            requests,
+        });
         let mut heartbeat = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
         heartbeat.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let mut saving = std::pin::pin!(recorder.keep_saving());
@@ -119,7 +166,7 @@ impl Owner {
                 Some(request) = inbox.recv() => shell.request(request),
                 Some(_) = clients.join_next() => {}
                 accepted = listener.accept(), if clients.len() < MOST_CLIENTS => match accepted {
-                    Ok((stream, _)) => drop(clients.spawn(serve::client(stream, Arc::clone(&recorder), requests.clone(), leaving.clone()))),
+                    Ok((stream, _)) => drop(clients.spawn(serve::client(stream, Arc::clone(&lobby), leaving.clone()))),
                     // Out of descriptors, most likely, which trying again at once would not cure.
                     Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
                 },
@@ -151,6 +198,11 @@ impl Owner {
                 .map_err(Failure::from),
             false => Ok(()),
         };
+        if close && saved.is_ok() {
+            recorder.files().end_supervision();
+        }
+        // The commands may yet write to the files, which takes owning them.
+        hook.finish().await;
         let closers = std::mem::take(&mut shell.closers);
         drop(shell);
         for closer in closers {

@@ -4,13 +4,17 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use towline_acp::json::JsonBuf;
+use towline_acp::schema::McpServer;
 use towline_acp::wire::{self, Inbox, Peer};
 use towline_acp::{Mode, Prompt, RpcError, Rules};
-use towline_model::{Failure, Origin};
+use towline_model::{Code, Decision, Failure, Origin};
 use towline_process::local::Stream;
 
+use super::Birth;
 use crate::AgentSetup;
+use crate::config::Config;
 use crate::journal::Position;
 
 pub(crate) const VERSION: u32 = 1;
@@ -24,6 +28,18 @@ pub(crate) const CANCEL: &str = "_towline/cancel";
 pub(crate) const CONTROL: &str = "_towline/control";
 pub(crate) const CLOSE: &str = "_towline/close";
 pub(crate) const WATCH: &str = "_towline/watch";
+/// Asks for the session's [`Status`](towline_model::Status).
+pub(crate) const STATUS: &str = "_towline/status";
+/// Asks for [`ADVANCED`] from now on.
+pub(crate) const FOLLOW: &str = "_towline/follow";
+pub(crate) const APPROVALS: &str = "_towline/approvals";
+pub(crate) const ANSWER: &str = "_towline/answer";
+pub(crate) const STEER: &str = "_towline/steer";
+pub(crate) const SUPERVISE: &str = "_towline/supervise";
+/// To a client that resumed by cursor, and so has no request to be answered: a turn's result.
+pub(crate) const TURN_ENDED: &str = "_towline/turn_ended";
+/// To a client that was asked a question: it has been settled otherwise.
+pub(crate) const CANCEL_REQUEST: &str = "$/cancel_request";
 /// To a watcher: the next event.
 pub(crate) const EVENT: &str = "_towline/event";
 /// To a submitter: there is more in the files.
@@ -31,6 +47,13 @@ pub(crate) const ADVANCED: &str = "_towline/advanced";
 /// To a submitter: its prompt's end will not appear in the files, and why.
 pub(crate) const DROPPED: &str = "_towline/dropped";
 
+/// `_meta` keys: a question's id in the inbox, a place in the history, a prompt's wish to be
+/// refused everything.
+pub(crate) const APPROVAL_MARK: &str = "towline/approval";
+pub(crate) const CURSOR_MARK: &str = "towline/cursor";
+pub(crate) const DENY_ALL_MARK: &str = "towline/denyAll";
+
+const OUTDATED: &str = "QUEUE_OWNER_OUTDATED";
 const LEAVING: &str = "QUEUE_OWNER_SHUTTING_DOWN";
 
 /// What a new owner is told, on its stdin. It holds secrets, and is never stored.
@@ -48,9 +71,42 @@ pub struct OwnerSpec {
     pub mcp_config: Option<std::path::PathBuf>,
     /// It is started to change a setting, takes no prompts, and leaves when that is done.
     pub transient: bool,
+    /// The user's command to tell when the session needs a person or a turn ends.
+    #[serde(default)]
+    pub notify_command: Vec<String>,
+    /// It is to make the session first, and the record id is not known yet.
+    #[serde(default)]
+    pub(crate) birth: Option<Birth>,
+    /// Variables to set or remove for it and its agent.
+    #[serde(skip)]
+    pub environment: Vec<(String, Option<String>)>,
 }
 
 impl OwnerSpec {
+    /// An owner of the session `record_id`, as `config` has it.
+    pub fn new(record_id: &str, setup: AgentSetup, config: &Config) -> Self {
+        Self {
+            record_id: record_id.to_owned(),
+            setup,
+            ttl: Some(config.ttl).filter(|ttl| !ttl.is_zero()),
+            queue_depth: config.queue_depth.try_into().unwrap_or(usize::MAX),
+            mcp_config: None,
+            transient: false,
+            notify_command: config.notify_command.clone(),
+            birth: None,
+            environment: Vec::new(),
+        }
+    }
+
+    /// Adds a client's MCP servers, which replace any of the same name.
+    pub(crate) fn add_servers(&mut self, servers: &[McpServer]) {
+        let name = |server: &McpServer| json!(server)["name"].take();
+        self.setup
+            .mcp_servers
+            .retain(|ours| servers.iter().all(|theirs| name(theirs) != name(ours)));
+        self.setup.mcp_servers.extend_from_slice(servers);
+    }
+
     /// Stands for the MCP servers without revealing them.
     pub(crate) fn mcp_fingerprint(&self) -> String {
         let path = self.mcp_config.as_ref().map(|path| path.to_string_lossy());
@@ -91,6 +147,38 @@ pub struct Job {
     pub no_terminals: bool,
     /// A model to change to first.
     pub model: Option<String>,
+    /// What needs a person waits in the inbox, if the caller cannot ask one.
+    pub wait_for_approval: bool,
+}
+
+impl Job {
+    /// With no prompt yet, under the permissions and limits of `config`.
+    pub fn new(config: &Config) -> Self {
+        Self {
+            mode: config.permissions,
+            fail_without_person: config.fail_without_person,
+            timeout_ms: config.timeout.map(|limit| limit.as_millis() as u64),
+            ..Self::default()
+        }
+    }
+
+    /// A new turn under the same permissions and limits.
+    pub fn with_prompt(self, prompt: Prompt) -> Self {
+        Self { request_id: uuid::Uuid::new_v4().to_string(), prompt, ..self }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Answering {
+    pub(crate) id: String,
+    pub(crate) decision: Decision,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Supervise {
+    /// What its prompts are to run under from now on.
+    pub(crate) job: Job,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -106,6 +194,8 @@ pub(crate) struct Submit {
     pub(crate) can_ask: bool,
     /// Only follow this prompt, which an earlier owner accepted.
     pub(crate) rejoin: bool,
+    /// It came as ACP's own `session/prompt`.
+    pub(crate) over_acp: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -163,6 +253,21 @@ pub struct Changed {
     pub notices: Vec<String>,
 }
 
+/// The answer to ACP's `initialize`.
+pub(crate) fn greeting(prompts: Value, sessions: Value) -> Value {
+    json!({
+        "protocolVersion": 1,
+        "agentCapabilities": {
+            "loadSession": true,
+            "promptCapabilities": prompts,
+            "sessionCapabilities": sessions,
+        },
+        "agentInfo": {"name": "towline", "version": env!("CARGO_PKG_VERSION")},
+        "authMethods": [],
+        "_meta": {"towline/protocol": VERSION},
+    })
+}
+
 /// Either end of an owner's socket.
 pub(crate) fn connect(stream: Stream) -> (Peer, Inbox) {
     let (reader, writer) = stream.into_split();
@@ -190,18 +295,48 @@ pub(crate) fn lost_before_ack() -> Failure {
     queue_failure("QUEUE_DISCONNECTED_BEFORE_ACK", message, false)
 }
 
+pub(crate) fn already_settled(id: &str, how: &str) -> Failure {
+    Failure::runtime(format_args!("Question {id} was already {how}"))
+        .with_detail("APPROVAL_SETTLED")
+}
+
+pub(crate) fn from_own_agent() -> Failure {
+    let message = "A session takes no approvals, prompts or settings from its own agent";
+    Failure::new(Code::PermissionDenied, message).with_detail("AGENT_SELF_APPROVAL")
+}
+
+pub(crate) fn lost_before_end() -> Failure {
+    let message = "Queue owner disconnected before prompt completion; outcome unknown";
+    queue_failure("QUEUE_DISCONNECTED_BEFORE_COMPLETION", message, false)
+}
+
+pub(crate) fn is_outdated(failure: &Failure) -> bool {
+    failure.detail.as_deref() == Some(OUTDATED)
+}
+
 pub(crate) fn is_leaving(failure: &Failure) -> bool {
     failure.detail.as_deref() == Some(LEAVING)
 }
 
 pub(crate) fn to_rpc(failure: Failure) -> RpcError {
-    let code = failure.agent_error.as_ref().map_or(RpcError::INTERNAL, |error| error.code);
-    let data = Some(Box::new(serde_json::json!({"towline/failure": failure})));
+    let own = match failure.code {
+        Code::Usage => RpcError::INVALID_PARAMS,
+        Code::NoSession => RpcError::NOT_FOUND,
+        _ => RpcError::INTERNAL,
+    };
+    let code = failure.agent_error.as_ref().map_or(own, |error| error.code);
+    let data = Some(Box::new(json!({"towline/failure": failure})));
     RpcError { code, message: failure.message.clone(), data }
 }
 
 pub(crate) fn from_rpc(error: &RpcError) -> Failure {
     let sent =
         error.data.as_ref().and_then(|data| Failure::deserialize(&data["towline/failure"]).ok());
-    sent.unwrap_or_else(|| Failure::runtime(error).with_origin(Origin::Queue))
+    sent.unwrap_or_else(|| match error.code {
+        RpcError::METHOD_NOT_FOUND => {
+            let message = "The session's owner is from an earlier release, which cannot do this; wait until its --ttl runs out";
+            queue_failure(OUTDATED, message, true)
+        }
+        _ => Failure::runtime(error).with_origin(Origin::Queue),
+    })
 }

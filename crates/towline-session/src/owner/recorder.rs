@@ -39,6 +39,8 @@ struct State {
     unrestored: Option<Setting>,
     dirty: bool,
     unannounced: bool,
+    /// The next frame comes too long after the last aside to share its time.
+    clock_due: bool,
     saved_size: u64,
     saved_seq: u64,
     checkpointed: Position,
@@ -76,6 +78,7 @@ impl Recorder {
             unrestored: None,
             dirty: false,
             unannounced: false,
+            clock_due: false,
             saved_size: 0,
             replaying: false,
             held: Vec::new(),
@@ -162,6 +165,8 @@ impl Recorder {
         if state.unheard.len() < 64 {
             state.unheard.push(text.to_owned());
         }
+        state.unannounced = true;
+        self.flush(&mut state);
     }
 
     pub(crate) fn take_notices(&self) -> Vec<String> {
@@ -204,7 +209,7 @@ impl Recorder {
         self.flush(&mut state);
     }
 
-    fn without_secrets(&self, failure: &Failure) -> Failure {
+    pub(super) fn without_secrets(&self, failure: &Failure) -> Failure {
         let json = journal::scrub(&serde_json::json!(failure).to_string(), &self.secrets);
         let plain = || Failure::new(failure.code, journal::scrub(&failure.message, &self.secrets));
         serde_json::from_str(&json).unwrap_or_else(|_| plain())
@@ -248,6 +253,9 @@ impl Recorder {
     fn append(&self, state: &mut State, frame: &Frame) {
         let stored = journal::storable(frame, &self.secrets);
         let frame = stored.as_ref().unwrap_or(frame);
+        if std::mem::take(&mut state.clock_due) {
+            state.journal.note(None, Note::Clock);
+        }
         state.journal.message(frame);
         state.record.apply(frame, state.journal.open_turn());
         state.unannounced = true;
@@ -299,7 +307,7 @@ impl Recorder {
 }
 
 /// Whether an update is one that a replay of history would bring.
-fn retells(frame: &Frame) -> bool {
+pub(super) fn retells(frame: &Frame) -> bool {
     let kind = frame.params().get("update").get("sessionUpdate");
     let settings = [
         "available_commands_update",
@@ -336,6 +344,11 @@ impl Tap for Recorder {
         if direction == Direction::Sent {
             self.flush(state);
         }
+    }
+
+    fn bytes(&self, _: &[u8]) {
+        let mut state = self.state.lock();
+        state.clock_due = state.journal.has_lost_the_time();
     }
 
     fn ready(&self) -> BoxFuture<'_, ()> {

@@ -8,19 +8,32 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use towline_acp::RpcError;
 use towline_acp::wire::{self, Frame, Kind, Peer, Tap, Workers};
+use towline_process::Lineage;
 use towline_process::local::Stream;
 
-use super::acp::Feed;
-use super::protocol::{self, Cancel, Submit, to_rpc};
+use super::feed::Feed;
+use super::hook::Hook;
+use super::inbox::Inbox;
+use super::protocol::{self, Answering, Cancel, Submit, Supervise, to_rpc};
 use super::recorder::Recorder;
-use super::shell::{Reply, Request};
+use super::requests::{Reply, Request};
+
+/// What all of an owner's clients share.
+pub(super) struct Lobby {
+    pub(super) recorder: Arc<Recorder>,
+    pub(super) inbox: Arc<Inbox>,
+    pub(super) hook: Arc<Hook>,
+    pub(super) requests: mpsc::Sender<Request>,
+}
 
 /// What a request's handler needs.
 pub(super) struct Caller {
     pub(super) peer: Peer,
     pub(super) recorder: Arc<Recorder>,
     pub(super) feed: Feed,
-    requests: mpsc::Sender<Request>,
+    lobby: Arc<Lobby>,
+    /// The process that connected. It has none if it is in an outer pid namespace.
+    pid: Option<u32>,
 }
 
 impl Caller {
@@ -29,17 +42,28 @@ impl Caller {
         request: impl FnOnce(Reply<T>) -> Request,
     ) -> Result<T, RpcError> {
         let (reply, answer) = oneshot::channel();
-        let _ = self.requests.send(request(reply)).await;
+        let request = request(reply);
+        // Each of these could get the agent more than the user allowed it.
+        if !matches!(request, Request::Status(_) | Request::Cancel(..) | Request::Close(_)) {
+            self.refuse_own_agent()?;
+        }
+        let _ = self.lobby.requests.send(request).await;
         answer.await.unwrap_or_else(|_| Err(protocol::leaving())).map_err(to_rpc)
+    }
+
+    fn refuse_own_agent(&self) -> Result<(), RpcError> {
+        match self.pid.map_or(Lineage::Stranger, Lineage::of) {
+            Lineage::Stranger => Ok(()),
+            Lineage::Under(child) if self.lobby.hook.is_running_as(child) => Ok(()),
+            Lineage::Under(_) | Lineage::Unknown => Err(to_rpc(protocol::from_own_agent())),
+        }
     }
 }
 
-pub(super) async fn client(
-    stream: Stream,
-    recorder: Arc<Recorder>,
-    requests: mpsc::Sender<Request>,
-    leaving: CancellationToken,
-) {
+pub(super) async fn client(stream: Stream, lobby: Arc<Lobby>, leaving: CancellationToken) {
+    let Ok(credentials) = stream.peer_cred() else { return };
+    let pid = credentials.pid().and_then(|pid| u32::try_from(pid).ok()).filter(|pid| *pid > 0);
+    let recorder = Arc::clone(&lobby.recorder);
     let (peer, mut inbox) = protocol::connect(stream);
     peer.set_tap(Some(Arc::new(Doorman {
         outbox: peer.outbox().clone(),
@@ -48,7 +72,8 @@ pub(super) async fn client(
     })));
     let mut workers = Workers::new(peer.clone());
     let mut advanced = recorder.subscribe();
-    let caller = Arc::new(Caller { peer: peer.clone(), recorder, feed: Feed::default(), requests });
+    let caller =
+        Arc::new(Caller { peer: peer.clone(), recorder, feed: Feed::default(), lobby, pid });
     let mut feeding = std::pin::pin!(caller.feed.run(&caller, &leaving));
     let mut reads_files = false;
     loop {
@@ -56,7 +81,7 @@ pub(super) async fn client(
             biased;
             frame = inbox.next() => {
                 let Ok(frame) = frame else { return };
-                reads_files |= frame.is(protocol::SUBMIT);
+                reads_files |= frame.is(protocol::SUBMIT) || frame.is(protocol::FOLLOW);
                 if frame.kind() == Kind::Request {
                     workers.answer(&frame, answer(Arc::clone(&caller), frame.clone())).await;
                 } else if frame.is("session/cancel") {
@@ -104,6 +129,25 @@ async fn answer(caller: Arc<Caller>, request: Frame) -> Result<Value, RpcError> 
         protocol::CONTROL => {
             let control = params(&request)?;
             json!(caller.ask(|reply| Request::Control(control, reply)).await?)
+        }
+        protocol::FOLLOW => json!({}),
+        protocol::STATUS => json!(caller.ask(Request::Status).await?),
+        protocol::APPROVALS => json!(caller.lobby.inbox.list()),
+        protocol::ANSWER => {
+            let Answering { id, decision } = params(&request)?;
+            if caller.lobby.inbox.list().iter().any(|open| open.id == id) {
+                caller.refuse_own_agent()?;
+            }
+            json!(caller.lobby.inbox.answer(&id, decision).map_err(to_rpc)?)
+        }
+        protocol::STEER => {
+            let prompt =
+                request.params().get("prompt").try_decode().map_err(RpcError::invalid_params)?;
+            json!(caller.ask(|reply| Request::Steer(prompt, reply)).await?)
+        }
+        protocol::SUPERVISE => {
+            let Supervise { job } = params(&request)?;
+            json!(caller.ask(|reply| Request::Supervise(job.into(), reply)).await?)
         }
         protocol::CLOSE => caller.ask(Request::Close).await.map(|()| json!({}))?,
         _ => super::acp::answer(&caller, &request).await?,

@@ -5,37 +5,28 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use towline_acp::Ending;
 use towline_acp::json::JsonBuf;
-use towline_acp::wire::Peer;
+use towline_acp::wire::{Closed, Peer};
 use towline_model::{Failure, Note, Origin, Report};
 
 use super::connect::{Connected, Purpose, connect};
-use super::machine::{ControlId, Effect, Fate, Input, Machine, PromptId, Refusal};
-use super::protocol::{
-    self, Accepted, Changed, Control, OwnerSpec, Setting, Submit, queue_failure,
-};
+use super::hook::Hook;
+use super::inbox::{Asker, Inbox};
+use super::machine::{ControlId, Effect, Fate, Input, Machine, PromptId};
+use super::protocol::{self, Changed, Control, OwnerSpec, Setting, queue_failure};
 use super::recorder::Recorder;
+use super::requests::Reply;
 use super::stored_queue::{Stored, StoredQueue};
-use super::work::{self, Asker};
+use super::work;
 use crate::journal::Position;
+use crate::launch::Launch;
 use crate::lease::Ownership;
 use crate::now;
 
 const CLOSE_WAIT: Duration = Duration::from_secs(5);
-
-pub(super) type Reply<T> = oneshot::Sender<Result<T, Failure>>;
-
-/// What a client wants of the owner.
-pub(super) enum Request {
-    Submit(Box<Submit>, Peer, Reply<Accepted>),
-    Cancel(Option<PromptId>, Reply<bool>),
-    Control(Control, Reply<Changed>),
-    Close(Reply<()>),
-}
 
 /// The end of something that the shell began.
 pub(super) enum Done {
@@ -43,13 +34,17 @@ pub(super) enum Done {
     Turn(Report),
     Control,
     Agent(Ending),
+    /// Nothing that the machine waits for.
+    Aside,
 }
 
-struct Prompt {
-    stored: Stored,
-    caller: Option<Peer>,
-    asker: Asker,
-    sent: bool,
+/// A prompt that was accepted and has not ended.
+pub(super) struct Held {
+    pub(super) stored: Stored,
+    pub(super) caller: Option<Peer>,
+    pub(super) asker: Asker,
+    pub(super) sent: bool,
+    pub(super) over_acp: bool,
 }
 
 pub(super) struct Shell {
@@ -59,21 +54,27 @@ pub(super) struct Shell {
     pub(super) closers: Vec<Reply<()>>,
     /// Set once the machine has retired: whether the session is to be closed.
     pub(super) retired: Option<bool>,
-    spec: OwnerSpec,
-    recorder: Arc<Recorder>,
-    queue: StoredQueue,
-    prompts: HashMap<PromptId, Prompt>,
+    pub(super) spec: OwnerSpec,
+    pub(super) recorder: Arc<Recorder>,
+    pub(super) queue: StoredQueue,
+    pub(super) prompts: HashMap<PromptId, Held>,
     /// Prompts from an earlier owner, whose callers may come back for them, and where they begin.
-    inherited: (HashSet<PromptId>, Position),
+    pub(super) inherited: (HashSet<PromptId>, Position),
     /// An earlier owner's last turn, whose caller may never have been acknowledged.
-    sent_before: Option<PromptId>,
-    controls: HashMap<ControlId, (Control, Reply<Changed>)>,
-    next_control: ControlId,
-    agent: Option<Connected>,
+    pub(super) sent_before: Option<PromptId>,
+    pub(super) controls: HashMap<ControlId, (Control, Reply<Changed>)>,
+    pub(super) next_control: ControlId,
+    pub(super) agent: Option<Connected>,
+    pub(super) inbox: Arc<Inbox>,
+    pub(super) hook: Arc<Hook>,
+    /// Of a supervised session.
+    pub(super) launch: Option<Launch>,
+    /// How the agent last died, with the end of its stderr.
+    pub(super) last_words: Option<String>,
     /// Cancels the connecting, or stops the agent that it gave.
     stop_agent: CancellationToken,
     /// Cancelled once the session is to be closed, which the agent is then told.
-    closing: CancellationToken,
+    pub(super) closing: CancellationToken,
     cancel_turn: CancellationToken,
     /// Why the latest connecting failed, or how the latest turn went, for the effect that follows.
     news: Report,
@@ -98,7 +99,13 @@ impl Shell {
                 order.push(id.clone());
                 prompts.insert(
                     id,
-                    Prompt { stored, caller: None, asker: Asker::default(), sent: false },
+                    Held {
+                        stored,
+                        caller: None,
+                        asker: Asker::default(),
+                        sent: false,
+                        over_acp: false,
+                    },
                 );
             } else if stored.remove().is_ok() {
                 let why = "was accepted under another MCP config, and has not run";
@@ -116,7 +123,12 @@ impl Shell {
             }
         }
         let ttl = if spec.transient { Some(Duration::ZERO) } else { spec.ttl };
+        let hook = Hook::new(spec.notify_command.clone(), &recorder);
         Self {
+            inbox: Inbox::new(&recorder, &hook),
+            hook,
+            launch: None,
+            last_words: None,
             machine: Machine::new(Instant::now(), spec.queue_depth, ttl, order),
             ownership,
             tasks: JoinSet::new(),
@@ -147,87 +159,6 @@ impl Shell {
         }
     }
 
-    pub(super) fn request(&mut self, request: Request) {
-        match request {
-            Request::Submit(submit, peer, reply) => drop(reply.send(self.submit(*submit, peer))),
-            Request::Cancel(id, reply) => {
-                let id = id
-                    .or(self.machine.running().cloned())
-                    .filter(|id| self.prompts.contains_key(id));
-                let _ = reply.send(Ok(id.is_some()));
-                id.into_iter().for_each(|id| self.feed(Input::Cancel(id)));
-            }
-            Request::Control(_, reply) if self.machine.is_leaving() => {
-                drop(reply.send(Err(protocol::leaving())))
-            }
-            Request::Control(control, reply) => {
-                self.next_control += 1;
-                self.controls.insert(self.next_control, (control, reply));
-                self.feed(Input::Control(self.next_control));
-            }
-            Request::Close(reply) => {
-                self.closers.push(reply);
-                self.closing.cancel();
-                self.feed(Input::Close);
-            }
-        }
-    }
-
-    fn submit(&mut self, submit: Submit, peer: Peer) -> Result<Accepted, Failure> {
-        let id = submit.job.request_id.clone();
-        if self.spec.transient || self.machine.is_leaving() {
-            return Err(protocol::leaving());
-        }
-        let (caller, asker) =
-            ((!submit.detached).then(|| peer.clone()), submit.can_ask.then_some(peer));
-        if self.inherited.0.contains(&id) || self.prompts.contains_key(&id) {
-            if let Some(prompt) = self.prompts.get_mut(&id) {
-                (prompt.caller, *prompt.asker.lock()) = (caller, asker);
-            }
-            return Ok(Accepted {
-                position: self.inherited.1.clone(),
-                notices: self.recorder.take_notices(),
-            });
-        }
-        if self.sent_before.as_ref() == Some(&id) {
-            return Err(protocol::lost_before_ack());
-        }
-        if submit.rejoin || id.is_empty() {
-            return Err(queue_failure(
-                "QUEUE_REQUEST_UNKNOWN",
-                format_args!("The session has no prompt {id:?}"),
-                false,
-            ));
-        }
-        if !submit.any_mcp && submit.mcp_choice != self.spec.mcp_choice() {
-            let message = "Session queue owner uses a different MCP config; close the session before retrying";
-            return Err(queue_failure("QUEUE_MCP_CONFIG_CONFLICT", message, false));
-        }
-        self.machine.admit().map_err(|refusal| match refusal {
-            Refusal::Leaving => protocol::leaving(),
-            Refusal::Full(waiting) => {
-                let message = format!(
-                    "Queue owner is overloaded ({waiting}/{} queued)",
-                    self.spec.queue_depth
-                );
-                queue_failure("QUEUE_OWNER_OVERLOADED", message, true)
-            }
-        })?;
-        self.recorder.check_writable()?;
-        // A prompt that starts at once, with its caller watching, need not wait for the device.
-        let sync = submit.detached || self.machine.running().is_some();
-        let stored = self.queue.store(submit.job, self.spec.mcp_fingerprint(), sync)?;
-        let position = self.recorder.position();
-        self.recorder.note(Some(&id), Note::Queued);
-        self.prompts.insert(
-            id.clone(),
-            Prompt { stored, caller, asker: Arc::new(asker.into()), sent: false },
-        );
-        let notices = self.recorder.take_notices();
-        self.feed(Input::Submit(id));
-        Ok(Accepted { position, notices })
-    }
-
     pub(super) fn finished(&mut self, done: Done) {
         let input = match done {
             Done::Connect(Ok(connected)) => {
@@ -238,6 +169,7 @@ impl Shell {
             }
             Done::Connect(Err(failure)) => {
                 self.ownership.no_agent_runs();
+                self.last_words = Some(self.recorder.without_secrets(&failure).message.clone());
                 self.news = failure.into();
                 Input::ConnectFailed
             }
@@ -251,6 +183,9 @@ impl Shell {
                         "The turn was cancelled because the session's owner was told to stop";
                     report.failure = Some(queue_failure("QUEUE_OWNER_STOPPED", message, false));
                 }
+                if report.failure.is_none() {
+                    self.feed(Input::AgentWorks);
+                }
                 self.news = report;
                 Input::TurnOver
             }
@@ -258,9 +193,9 @@ impl Shell {
             Done::Agent(ending) => {
                 self.agent = None;
                 self.ownership.no_agent_runs();
-                self.note_ending(&ending);
-                Input::AgentGone
+                self.note_ending(&ending)
             }
+            Done::Aside => return,
         };
         self.feed(input);
     }
@@ -277,7 +212,7 @@ impl Shell {
     /// The others stay stored for the next owner.
     pub(super) fn dismiss_callers(&mut self) {
         let awaited =
-            |prompt: &Prompt| prompt.caller.as_ref().is_some_and(|peer| peer.closed().is_none());
+            |prompt: &Held| prompt.caller.as_ref().is_some_and(|peer| peer.closed().is_none());
         let ids =
             self.prompts.iter().filter(|(_, prompt)| awaited(prompt)).map(|(id, _)| id.clone());
         for id in ids.collect::<Vec<_>>() {
@@ -305,6 +240,7 @@ impl Shell {
                 let _ = reply.send(Err(failure.unwrap_or_else(protocol::leaving)));
             }
             Effect::StopAgent => self.stop_agent.cancel(),
+            Effect::GiveUp => self.give_up(),
             Effect::Retire { close } => self.retired = Some(close),
         }
         None
@@ -314,7 +250,8 @@ impl Shell {
         let job = self.machine.running().and_then(|id| self.prompts.get(id)).map(|p| &p.stored.job);
         let control =
             self.controls.iter().min_by_key(|(id, _)| **id).map(|(_, (control, _))| control);
-        let purpose = Purpose::new(&self.spec.setup, job, control);
+        let usual = self.launch.as_ref().map(|launch| &launch.job).filter(|_| control.is_none());
+        let purpose = Purpose::new(&self.spec.setup, job.or(usual), control);
         self.stop_agent = CancellationToken::new();
         self.ownership.an_agent_runs();
         let (recorder, stop) = (Arc::clone(&self.recorder), self.stop_agent.clone());
@@ -338,7 +275,7 @@ impl Shell {
         });
     }
 
-    fn note_ending(&self, ending: &Ending) {
+    fn note_ending(&mut self, ending: &Ending) -> Input {
         // An exit that we caused says nothing about the agent's health.
         let expected = self.stop_agent.is_cancelled() || ending.stopped;
         let exit = ending.exit.filter(|exit| !expected || exit.success()).unwrap_or_default();
@@ -352,6 +289,29 @@ impl Shell {
                 Some(if expected { "connection_close" } else { "process_exit" }.into());
         });
         self.recorder.note(None, Note::AgentEnded { code, signal, expected });
+        if self.stop_agent.is_cancelled() {
+            return Input::AgentGone;
+        }
+        let words = format!("The agent ended ({exit}). {}", ending.stderr.trim());
+        self.last_words =
+            Some(self.recorder.without_secrets(&Failure::runtime(words.trim())).message.clone());
+        Input::AgentDied {
+            cleanly: exit.success() && !ending.asked && matches!(ending.cause, Closed::Ended),
+        }
+    }
+
+    fn give_up(&mut self) {
+        let Some(launch) = &mut self.launch else { return };
+        let why = format!(
+            "The agent keeps dying, and is no longer restarted. {}",
+            self.last_words.as_deref().unwrap_or_default()
+        );
+        self.recorder.note(None, Note::Notice { text: why.clone() });
+        launch.failure = Some(why);
+        if let Err(error) = self.recorder.files().save_launch(launch) {
+            self.recorder.tell_next_caller(&error.to_string());
+        }
+        self.hook.tell("session_failed", || json!({"error": launch.failure}));
     }
 
     fn send(&mut self, id: &str) -> Option<Input> {
@@ -377,11 +337,14 @@ impl Shell {
         }
         prompt.sent = true;
         self.cancel_turn = CancellationToken::new();
-        let (job, asker) = (std::mem::take(&mut prompt.stored.job), Arc::clone(&prompt.asker));
+        let (job, people) = (
+            std::mem::take(&mut prompt.stored.job),
+            (Arc::clone(&self.inbox), prompt.asker.clone()),
+        );
         let (session, recorder, cancel) =
             (agent.session.clone(), Arc::clone(&self.recorder), self.cancel_turn.clone());
         self.tasks.spawn(async move {
-            Done::Turn(work::turn(&session, job, asker, &recorder, &cancel).await)
+            Done::Turn(work::turn(&session, job, people, &recorder, &cancel).await)
         });
         None
     }
@@ -390,7 +353,14 @@ impl Shell {
         let mut report = match fate {
             Fate::Ran | Fate::NoAgent => self.news.clone(),
             Fate::Withdrawn => Report::withdrawn(),
-            Fate::Closed => protocol::left_unsent().into(),
+            Fate::Closed => {
+                let given_up = self.launch.as_ref().and_then(|launch| launch.failure.as_ref());
+                given_up
+                    .map_or_else(protocol::left_unsent, |why| {
+                        Failure::runtime(why).with_detail("SESSION_FAILED")
+                    })
+                    .into()
+            }
         };
         if let Some(failure) = &mut report.failure {
             failure.detail.get_or_insert_with(|| "QUEUE_RUNTIME_PROMPT_FAILED".into());
@@ -408,6 +378,12 @@ impl Shell {
             // As in acpx, it is part of the history. The side log has it even if this fails.
             let params = JsonBuf::of(&json!({"prompt": prompt}));
             let _ = self.recorder.edit(|record| record.apply_prompt(params.json(), Some(id)));
+        }
+        if fate != Fate::Withdrawn {
+            self.hook.tell("turn_ended", || {
+                let error = report.fault().map(|fault| self.recorder.without_secrets(&fault).message.clone());
+                json!({"turn": id, "status": report.status(), "stopReason": report.stop_reason, "error": error})
+            });
         }
         self.recorder.settle(id, report, unsent);
         if let Err(failure) = self.recorder.check_writable() {

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
-use towline_acp::wire::Peer;
-use towline_acp::{Answer, Error, Permissions, Question, RpcError, Session};
-use towline_model::{Failure, Note, RECAP_MARK, Report};
+use towline_acp::{Answer, Error, Permissions, RpcError, Session};
+use towline_model::{Failure, RECAP_MARK, Report};
 
+use super::inbox::{Asker, Inbox};
 use super::protocol::{Control, Job, Setting};
 use super::recorder::Recorder;
 use crate::TurnPlan;
@@ -17,20 +16,17 @@ use crate::failure::explain;
 use crate::setup::CANCEL_GRACE;
 use crate::store::Memory;
 
-/// The connection on which a prompt's permission questions can reach a person.
-pub(super) type Asker = Arc<Mutex<Option<Peer>>>;
-
 pub(super) async fn turn(
     session: &Session,
     job: Job,
-    asker: Asker,
+    (inbox, asker): (Arc<Inbox>, Asker),
     recorder: &Arc<Recorder>,
     cancel: &CancellationToken,
 ) -> Report {
     let timeout = job.timeout_ms.map(Duration::from_millis);
-    let permissions = permissions(&job, asker, recorder);
+    let permissions = permissions(&job, inbox, asker);
     // Work that the turn leaves running in the background goes on under its permissions.
-    session.set_permissions(Permissions::new(job.mode).rules(job.rules.clone()));
+    session.set_permissions(permissions.clone());
     if let Some(model) = &job.model {
         let choosing = limited(session, timeout, false, session.confirm_model(model));
         match cancel.run_until_cancelled(choosing).await {
@@ -69,63 +65,16 @@ fn note_prompted(recorder: &Recorder) {
     }
 }
 
-fn permissions(job: &Job, asker: Asker, recorder: &Arc<Recorder>) -> Permissions {
+fn permissions(job: &Job, inbox: Arc<Inbox>, asker: Asker) -> Permissions {
     let permissions = Permissions::new(job.mode).rules(job.rules.clone());
-    if asker.lock().is_none() && !job.fail_without_person {
+    let patient = job.wait_for_approval;
+    if asker.borrow().is_none() && !patient && !job.fail_without_person {
         return permissions;
     }
     let nobody = if job.fail_without_person { Answer::Unavailable } else { Answer::Refuse };
-    let recorder = Arc::clone(recorder);
     permissions.ask(move |question| {
-        let (peer, recorder, nobody) =
-            (asker.lock().clone(), Arc::clone(&recorder), nobody.clone());
-        async move {
-            let Some(peer) = peer.filter(|peer| peer.closed().is_none()) else { return nobody };
-            let title = question.call.label().to_owned();
-            recorder.note(None, Note::Asked { title: title.clone() });
-            let session_id = recorder.read(|record| record.head.acpx_record_id.clone());
-            let answer = ask(&peer, &session_id, &question).await;
-            let approved = answer.as_ref().is_some_and(|(_, approved)| *approved);
-            recorder.note(None, Note::Answered { title, approved });
-            answer.map_or(nobody, |(answer, _)| answer)
-        }
-    })
-}
-
-/// Passes the question on as ACP's own request. Also says whether the answer allows the call.
-async fn ask(peer: &Peer, session_id: &str, question: &Question) -> Option<(Answer, bool)> {
-    let call = &question.call;
-    let plain = [("allow", "Allow", "allow_once"), ("reject", "Reject", "reject_once")];
-    let offered = question.options.iter().map(|option| (&*option.id, &*option.name, &*option.kind));
-    let options: Vec<_> =
-        if question.options.is_empty() { plain.into() } else { offered.collect() };
-    let mut tool_call = json!({
-        "toolCallId": call.id,
-        "title": call.label(),
-        "kind": question.kind(),
-        "rawInput": call.input,
-        "content": call.raw_content,
-        "locations": call.raw_locations,
-    });
-    tool_call.as_object_mut()?.retain(|_, value| !value.is_null());
-    let listed =
-        options.iter().map(|(id, name, kind)| json!({"optionId": id, "name": name, "kind": kind}));
-    let params = json!({"sessionId": session_id, "toolCall": tool_call, "options": listed.collect::<Vec<_>>()});
-    let reply = peer
-        .request("session/request_permission", params)
-        .await
-        .ok()
-        .filter(|r| r.error().is_none())?;
-    let outcome = reply.result().get("outcome");
-    let chosen = outcome.get("optionId").str().filter(|_| outcome.get("outcome").is("selected"));
-    Some(match options.iter().find(|(id, ..)| Some(*id) == chosen.as_deref()) {
-        Some((.., kind)) if question.options.is_empty() && kind.starts_with("allow") => {
-            (Answer::Approve, true)
-        }
-        Some((id, _, kind)) if !question.options.is_empty() => {
-            (Answer::Choose((*id).into()), kind.starts_with("allow"))
-        }
-        _ => (Answer::Refuse, false),
+        let (inbox, asker, nobody) = (Arc::clone(&inbox), asker.clone(), nobody.clone());
+        async move { inbox.ask(question, &asker, patient).await.unwrap_or(nobody) }
     })
 }
 

@@ -79,6 +79,14 @@ impl Files {
         self.own("side.ndjson")
     }
 
+    pub(crate) fn launch_path(&self) -> PathBuf {
+        self.home.own("supervised").join(digest(&self.id) + ".json")
+    }
+
+    pub(crate) fn text_cache(&self) -> PathBuf {
+        self.home.own("index/text").join(digest(&self.id))
+    }
+
     pub(crate) fn socket(&self) -> PathBuf {
         self.own("socket")
     }

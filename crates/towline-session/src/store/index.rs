@@ -31,7 +31,7 @@ pub struct Scope {
 }
 
 /// A built-in agent keeps its sessions when the range of versions in its command changes.
-pub(super) fn lasting_identity(agent: &str) -> &str {
+pub(crate) fn lasting_identity(agent: &str) -> &str {
     agent
         .contains("@^")
         .then(|| Known::at_any_version(agent))
@@ -77,8 +77,8 @@ impl Store {
         let _ = fs::remove_file(self.pointer(&Scope::of(head)));
     }
 
-    /// Every record's files, with a number that changes when the record is replaced.
-    pub(super) fn all_files(&self) -> Result<Vec<(String, u64)>, StoreError> {
+    /// Every record's file, with its name less the ending.
+    pub(super) fn record_entries(&self) -> Result<Vec<(String, fs::DirEntry)>, StoreError> {
         let folder = self.home.sessions();
         let mut found = Vec::new();
         for entry in fs::read_dir(&folder).if_present(&folder)?.into_iter().flatten() {
@@ -87,23 +87,25 @@ impl Store {
                 entry.file_name().to_str().and_then(|name| name.strip_suffix(".json"))
                 && entry.file_type().is_ok_and(|kind| !kind.is_dir())
             {
-                found.push((stem.to_owned(), entry_id(&entry)));
+                found.push((stem.to_owned(), entry));
             }
         }
         Ok(found)
     }
 
     pub(super) fn files_named(&self, stem: &str) -> Files {
-        self.files(&percent_encoding::percent_decode_str(stem).decode_utf8_lossy())
+        self.files(&id_of(stem))
     }
 
     /// The records whose scope has one of `keys`, each with the place of its key.
-    pub(super) fn search(&self, keys: &[String]) -> Result<Vec<(usize, Files)>, StoreError> {
+    pub(super) fn in_scopes(&self, keys: &[String]) -> Result<Vec<(usize, Files)>, StoreError> {
         let path = self.home.own("index").join("scopes");
         let text = fs::read_to_string(&path).unwrap_or_default();
         let known: HashMap<&str, (u64, &str)> = text.lines().filter_map(read_entry).collect();
         let (mut found, mut fresh, mut stale) = (Vec::new(), String::new(), 0);
-        for (stem, version) in self.all_files()? {
+        for (stem, entry) in self.record_entries()? {
+            // It changes when the record is replaced.
+            let version = entry_id(&entry);
             let read;
             let key = match known.get(&*stem) {
                 Some(&(seen, key)) if seen == version && key != UNKNOWN => key,
@@ -126,6 +128,10 @@ impl Store {
         }
         Ok(found)
     }
+}
+
+pub(super) fn id_of(stem: &str) -> String {
+    percent_encoding::percent_decode_str(stem).decode_utf8_lossy().into_owned()
 }
 
 fn read_entry(line: &str) -> Option<(&str, (u64, &str))> {

@@ -9,10 +9,15 @@ mod archive;
 mod error;
 mod files;
 mod index;
+mod ledger;
 mod load;
 mod projection;
 mod prune;
 mod record;
+mod roster;
+mod search;
+
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub use archive::Import;
 pub(crate) use error::At;
@@ -20,10 +25,13 @@ pub use error::StoreError;
 pub use files::Files;
 pub(crate) use files::digest;
 pub use index::Scope;
+pub(crate) use index::lasting_identity;
 pub use load::Loaded;
 pub(crate) use load::Memory;
 pub use prune::{Prune, Pruned};
 pub use record::{Choices, EventLog, Head, Record, Tail};
+pub use roster::{Summary, Work};
+pub use search::{Found, Hit};
 
 use crate::Home;
 
@@ -46,6 +54,10 @@ impl Store {
     /// The store under `home`. Nothing is made until something is saved.
     pub fn new(home: &Home) -> Self {
         Self { home: home.clone() }
+    }
+
+    pub(crate) fn home(&self) -> &Home {
+        &self.home
     }
 
     /// Where the session with this record id is kept.
@@ -71,7 +83,7 @@ impl Store {
         let keys: Vec<String> =
             scopes.iter().map(Scope::key).chain([index::UNKNOWN.into()]).collect();
         let (mut heads, mut unreadable) = (Vec::new(), Vec::new());
-        for (place, files) in self.search(&keys)? {
+        for (place, files) in self.in_scopes(&keys)? {
             match files.head() {
                 Ok(head) => heads.extend(head.map(|head| (place, head))),
                 Err(error) => unreadable.push((place, error)),
@@ -98,7 +110,7 @@ impl Store {
     /// The heads of an agent's records; of every agent's, if `agent` is `None`.
     pub fn heads(&self, agent: Option<&str>) -> Result<Listing<Head>, StoreError> {
         self.list(|files| {
-            let head = files.head()?.filter(|head| agent.is_none_or(|agent| is_for(head, agent)));
+            let head = files.head()?.filter(|head| agent.is_none_or(|agent| head.is_for(agent)));
             Ok(head.map(|head| (head.last_used_at.clone(), head)))
         })
     }
@@ -112,13 +124,11 @@ impl Store {
         self.list(|files| {
             // Only a large record is worth a look at its head first.
             let large = files.record().metadata().is_ok_and(|file| file.len() > 32 << 10);
-            if large && !files.head()?.is_some_and(|head| is_for(&head, agent)) {
+            if large && !files.head()?.is_some_and(|head| head.is_for(agent)) {
                 return Ok(None);
             }
-            let record = files
-                .load_if_there()?
-                .map(|loaded| loaded.record)
-                .filter(|r| is_for(&r.head, agent));
+            let record =
+                files.load_if_there()?.map(|loaded| loaded.record).filter(|r| r.head.is_for(agent));
             Ok(record.and_then(|record| Some((record.head.last_used_at.clone(), keep(&record)?))))
         })
     }
@@ -128,26 +138,8 @@ impl Store {
         &self,
         read: impl Fn(&Files) -> Result<Option<(String, T)>, StoreError> + Sync,
     ) -> Result<Listing<T>, StoreError> {
-        let all = self.all_files()?;
-        let read_all = |part: &[(String, u64)]| {
-            part.iter().map(|(stem, _)| read(&self.files_named(stem))).collect::<Vec<_>>()
-        };
-        let threads = if all.len() < 256 {
-            1
-        } else {
-            std::thread::available_parallelism().map_or(1, |n| n.get().min(8))
-        };
-        let results = std::thread::scope(|scope| {
-            let mut parts = all.chunks(all.len().div_ceil(threads).max(1));
-            let own = parts.next().unwrap_or_default();
-            let others: Vec<_> = parts.map(|part| scope.spawn(|| read_all(part))).collect();
-            let mut results = read_all(own);
-            for other in others {
-                results
-                    .extend(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            }
-            results
-        });
+        let results =
+            in_parallel(&self.record_entries()?, |(stem, _)| read(&self.files_named(stem)));
         let (mut dated, mut unreadable) = (Vec::new(), Vec::new());
         for result in results {
             match result {
@@ -175,6 +167,8 @@ impl Store {
             wanted.has_usable_id() && !wanted.record().exists() && !wanted.segment(0).exists();
         let files = if free { wanted } else { self.files(&uuid::Uuid::new_v4().to_string()) };
         std::fs::remove_dir_all(files.own_folder()).if_present(&files.own_folder())?;
+        files.end_supervision();
+        let _ = std::fs::remove_file(files.text_cache());
         let record = fill(&files).and_then(|record| files.save(&record).map(|_| record));
         let record = record.inspect_err(|_| drop(std::fs::remove_file(files.segment(0))))?;
         // Only a safeguard, which the first owner writes again.
@@ -184,7 +178,25 @@ impl Store {
     }
 }
 
-fn is_for(head: &Head, agent: &str) -> bool {
-    head.agent_command == agent
-        || index::lasting_identity(&head.agent_command) == index::lasting_identity(agent)
+/// What `work` makes of each item, in order. Threads help only where there is enough to do.
+pub(crate) fn in_parallel<I: Sync, T: Send>(items: &[I], work: impl Fn(&I) -> T + Sync) -> Vec<T> {
+    let next = AtomicUsize::new(0);
+    let take_on = || {
+        let places = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        places.map_while(|place| Some((place, work(items.get(place)?)))).collect::<Vec<_>>()
+    };
+    let threads = match items.len() {
+        0..16 => 1,
+        _ => std::thread::available_parallelism().map_or(1, |count| count.get().min(8)),
+    };
+    let mut results = std::thread::scope(|scope| {
+        let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(take_on)).collect();
+        let mut results = take_on();
+        for helper in helpers {
+            results.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        }
+        results
+    });
+    results.sort_by_key(|(place, _)| *place);
+    results.into_iter().map(|(_, result)| result).collect()
 }

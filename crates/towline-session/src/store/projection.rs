@@ -4,11 +4,20 @@ use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 use towline_acp::json::{Json, JsonBuf};
 use towline_acp::wire::{Frame, Kind};
-use towline_acp::{Cost, Session, Usage};
+use towline_acp::{Cost, STEERING, Session, Usage};
+
+use towline_model::Entry;
 
 use super::Record;
+use crate::{AgentSetup, now};
 
 const MOST_USAGE_ENTRIES: usize = 100;
+
+/// Derived, so that a retry is known for one and every replay gives the same record.
+fn message_id(seed: &str) -> String {
+    let bytes = Sha256::digest(seed).first_chunk().copied().unwrap_or_default();
+    uuid::Builder::from_random_bytes(bytes).into_uuid().to_string()
+}
 
 impl Record {
     /// Takes in the journal's next message, which is part of the turn `request_id`.
@@ -22,16 +31,19 @@ impl Record {
             }
         } else if frame.is("session/prompt") {
             self.apply_prompt(frame.params(), request_id);
+        } else if frame.is(STEERING) {
+            self.conversation.add_prompt(
+                &message_id(&self.head.last_seq.to_string()),
+                frame.params().get("prompt"),
+            );
         } else if frame.kind() == Kind::Response && frame.result().get("stopReason").exists() {
             self.apply_usage(frame.result());
         }
     }
 
     pub(crate) fn apply_prompt(&mut self, params: Json<'_>, request_id: Option<&str>) {
-        // Derived, so that a retry is known for one and every replay gives the same record.
-        let seed = request_id.map_or_else(|| self.head.last_seq.to_string(), str::to_owned);
-        let bytes = Sha256::digest(seed).first_chunk().copied().unwrap_or_default();
-        let id = uuid::Builder::from_random_bytes(bytes).into_uuid().to_string();
+        let id =
+            message_id(&request_id.map_or_else(|| self.head.last_seq.to_string(), str::to_owned));
         if self.conversation.last_prompt_id().as_ref() != Some(&id) {
             self.conversation.add_prompt(&id, params.get("prompt"));
         }
@@ -86,6 +98,34 @@ impl Record {
         by_prompt.extend(self.conversation.last_prompt_id().map(|id| (id, known.clone().into())));
         by_prompt.drain(..by_prompt.len().saturating_sub(MOST_USAGE_ENTRIES));
         self.tail.cumulative_token_usage = known;
+    }
+
+    /// The conversation up to the turn `request_id`, or all of it.
+    pub(crate) fn entries_before(&self, request_id: Option<&str>) -> Vec<Entry> {
+        self.conversation.entries_before(request_id.map(message_id).as_deref())
+    }
+
+    /// The config options that the agent last offered.
+    pub(crate) fn config_options(&self) -> Vec<Value> {
+        self.tail.acpx.config_options.json().decode().unwrap_or_default()
+    }
+
+    /// Makes this the open record of `session`, which `setup` has just made or adopted.
+    pub(crate) fn describe(
+        &mut self,
+        setup: &AgentSetup,
+        name: Option<String>,
+        session: &Session,
+        started_at: String,
+    ) {
+        self.adopt(session, started_at);
+        let head = &mut self.head;
+        (head.agent_command, head.agent_argv) =
+            (setup.agent.identity.clone(), setup.agent.argv.clone());
+        (head.cwd, head.name) = (setup.cwd.clone(), name);
+        (head.closed, head.closed_at, head.last_used_at) = (false, None, now());
+        let options = &mut self.tail.acpx.session_options;
+        *options = setup.tuning.clone().or(options);
     }
 
     /// Notes that an agent has just opened the session.

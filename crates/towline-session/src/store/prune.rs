@@ -51,6 +51,8 @@ impl Store {
             } else {
                 fs::remove_dir_all(files.own_folder()).if_present(&files.own_folder())?;
             }
+            remove(&files.text_cache())?;
+            files.end_supervision();
             bytes += remove(&files.record())?;
             self.forget(head);
         }

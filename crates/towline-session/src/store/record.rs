@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use towline_acp::json::{Json, JsonBuf};
 use towline_model::Conversation;
 
-use super::Files;
+use super::{Files, lasting_identity};
 use crate::journal::{KEPT_SEGMENTS, SEGMENT_BYTES};
 use crate::{Tuning, now};
 
@@ -153,6 +153,18 @@ impl Head {
     pub(crate) fn clear_exit(&mut self) {
         (self.last_agent_exit_code, self.last_agent_exit_signal) = Default::default();
         (self.last_agent_exit_at, self.last_agent_disconnect_reason) = (None, None);
+    }
+
+    /// Whether it is a session of the agent with this identity.
+    pub fn is_for(&self, agent: &str) -> bool {
+        self.agent_command == agent
+            || lasting_identity(&self.agent_command) == lasting_identity(agent)
+    }
+
+    /// The kinds of content that the agent takes in a prompt.
+    pub(crate) fn prompt_capabilities(&self) -> Value {
+        let accepted = self.agent_capabilities.json().get("promptCapabilities").decode();
+        accepted.filter(Value::is_object).unwrap_or_else(|| json!({}))
     }
 
     /// Whether the last agent process ended badly.

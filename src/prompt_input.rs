@@ -1,6 +1,7 @@
 //! The prompt: from a file, the words, or stdin.
 
 use std::io::{self, Read};
+use std::path::Path;
 
 use base64::Engine;
 use serde_json::Value;
@@ -8,31 +9,31 @@ use towline_acp::Prompt;
 use towline_model::Failure;
 use towline_session::text_file;
 
-use super::ask;
-use super::context::Context;
+use crate::consent;
 
 const LARGEST_PROMPT: u64 = 64 << 20;
 
-pub(super) fn read(
-    context: &Context,
+pub(crate) fn read(
+    cwd: &Path,
     file: Option<&str>,
     words: &[String],
+    notice: &dyn Fn(&str),
 ) -> Result<Prompt, Failure> {
     let words = words.join(" ");
     let words = words.trim();
     let (source, mut prompt) = match file {
-        Some("-") => ("--file", parse(context, "stdin", Ok(io::stdin()))?),
+        Some("-") => ("--file", parse(notice, "stdin", Ok(io::stdin()))?),
         Some(file) => {
-            let path = context.cwd.join(file);
-            ("--file", parse(context, &path.to_string_lossy(), std::fs::File::open(&path))?)
+            let path = cwd.join(file);
+            ("--file", parse(notice, &path.to_string_lossy(), std::fs::File::open(&path))?)
         }
         None if !words.is_empty() => return Ok(words.into()),
-        None if ask::stdin_is_terminal() => {
+        None if consent::stdin_is_terminal() => {
             return Err(Failure::usage(
                 "Prompt is required (pass as argument, --file, or pipe via stdin)",
             ));
         }
-        None => ("stdin", parse(context, "stdin", Ok(io::stdin()))?),
+        None => ("stdin", parse(notice, "stdin", Ok(io::stdin()))?),
     };
     if !words.is_empty() {
         prompt.push_text(words);
@@ -43,12 +44,16 @@ pub(super) fn read(
     Ok(prompt)
 }
 
-fn parse(context: &Context, name: &str, source: io::Result<impl Read>) -> Result<Prompt, Failure> {
+fn parse(
+    notice: &dyn Fn(&str),
+    name: &str,
+    source: io::Result<impl Read>,
+) -> Result<Prompt, Failure> {
     let read = source.and_then(|source| text_file::read(source, LARGEST_PROMPT));
     let read =
         read.map_err(|e| Failure::runtime(format!("Cannot read the prompt from {name}: {e}")))?;
     if read.damaged {
-        context.reporter.notice(&format!("{name} is not all UTF-8; the rest is sent as U+FFFD"));
+        notice(&format!("{name} is not all UTF-8; the rest is sent as U+FFFD"));
     }
     let text = read.text.trim();
     let Ok(blocks) = serde_json::from_str::<Vec<Value>>(text) else {

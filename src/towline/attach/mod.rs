@@ -1,0 +1,334 @@
+//! `attach`: a live conversation in the terminal.
+
+mod editor;
+mod screen;
+
+use std::collections::VecDeque;
+use std::io::IsTerminal;
+use std::time::{Duration, Instant};
+
+use crossterm::event::Event;
+use editor::{Action, Editor};
+use screen::Screen;
+use textwrap::core::display_width;
+use towline_model::text::inline;
+use towline_model::{Approval, Decision, Failure, Happening, State, Status, Step};
+use towline_process::Interrupts;
+use towline_session::store::{Files, Head};
+use towline_session::{Follower, History, Reader};
+
+use super::logs::{self, End, Printer};
+use super::show::{self, Layout, Page, SPINNER, Tone};
+use super::{Context, label, turns};
+use crate::consent;
+use crate::exit::cannot_print;
+
+const RECENT_TURNS: usize = 5;
+const RECENT_LINES: usize = 300;
+const EDITOR_ROWS: usize = 6;
+const FRAME: Duration = Duration::from_millis(100);
+
+/// Without a terminal it prints as `logs -f` does, up to the end of `turn` if there is one.
+pub(super) async fn run(
+    context: &Context,
+    head: &Head,
+    turn: Option<String>,
+) -> Result<u8, Failure> {
+    let files = context.host.files(head);
+    if !consent::stdin_is_terminal()
+        || !std::io::stdout().is_terminal()
+        || show::is_dumb()
+        || context.json
+    {
+        let reader = match &turn {
+            Some(turn) => Reader::after(&files, Some(files.find_turn(turn)?.1))?,
+            None => Reader::recent(&files, RECENT_TURNS)?,
+        };
+        return logs::print(
+            context,
+            head,
+            reader.into(),
+            Printer::new(context, false),
+            turn.map_or(End::Session, End::Turn),
+        )
+        .await;
+    }
+    let mut seat = Seat {
+        context,
+        head,
+        history: Reader::recent(&files, RECENT_TURNS)?.into(),
+        files,
+        page: Page::new(context.paint, Layout::Screen { width: Screen::size().0 }),
+        finished: String::new(),
+        editor: Editor::default(),
+        status: Status::default(),
+        since: Instant::now(),
+        questions: Vec::new(),
+        answering: None,
+        hint: None,
+    };
+    let mut screen = Screen::open().map_err(cannot_print)?;
+    let stayed = seat.stay(&mut screen).await;
+    seat.page.end_flow(&mut seat.finished);
+    let farewell = match seat.status.state {
+        State::Terminated => format!("{} has ended", label(head)),
+        _ => format!("detached; `towline attach {}` returns", label(head)),
+    };
+    let finished = format!("{}{}\n", seat.finished, context.paint.line(Tone::Dim, &farewell));
+    let _ = screen.draw(&finished, &[], (0, 0));
+    stayed.map(|()| 0)
+}
+
+struct Seat<'a> {
+    context: &'a Context,
+    head: &'a Head,
+    files: Files,
+    history: History,
+    page: Page,
+    /// Lines that have yet to be drawn.
+    finished: String,
+    editor: Editor,
+    status: Status,
+    /// When the status last changed.
+    since: Instant,
+    questions: Vec<Approval>,
+    /// The question that was showing when the line was begun. Only that one can it answer.
+    answering: Option<String>,
+    hint: Option<&'static str>,
+}
+
+impl Seat<'_> {
+    async fn stay(&mut self, screen: &mut Screen) -> Result<(), Failure> {
+        let (mut follower, mut interrupts) =
+            (Follower::new(&self.files), Interrupts::catch().map_err(Failure::runtime)?);
+        self.introduce()?;
+        let (mut owned, mut stale) = (None, true);
+        loop {
+            let (over, before) = (follower.is_over(), self.history.reader().cursor());
+            let mut told = Vec::new();
+            let more = self.history.read(&mut told)?;
+            told.iter().for_each(|happening| self.page.add(happening, &mut self.finished));
+            let is_text =
+                |happening: &Happening| matches!(happening.step, Step::Reply(_) | Step::Thought(_));
+            let moved = self.history.reader().cursor() != before;
+            stale |= moved
+                && (told.is_empty()
+                    || !told.iter().all(is_text)
+                    || self.history.reader().cursor().asides > 0);
+            stale |= owned.replace(follower.is_owned()) != owned;
+            if stale && !more || over {
+                self.refresh().await?;
+                stale = false;
+            }
+            if over && !more {
+                return Ok(());
+            }
+            let (rows, cursor) = self.rows();
+            screen
+                .draw(&std::mem::take(&mut self.finished), &rows, cursor)
+                .map_err(cannot_print)?;
+            let moving = matches!(self.status.state, State::Working | State::Restarting);
+            tokio::select! {
+                biased;
+                _ = interrupts.next() => return Ok(()),
+                event = screen.events.recv() => match event {
+                    Some(event) if self.key(&event).await => stale |= self.editor.is_empty(),
+                    _ => return Ok(()),
+                },
+                () = tokio::task::yield_now(), if more => {}
+                () = self.news(&mut follower, owned == Some(true)) => {}
+                () = tokio::time::sleep(FRAME), if moving => stale |= self.status.state == State::Restarting,
+            }
+        }
+    }
+
+    /// With no owner nothing is announced, and looking ten times a second should not redraw.
+    async fn news(&self, follower: &mut Follower, was_owned: bool) {
+        follower.changed().await;
+        while !was_owned && !follower.is_owned() && !follower.is_over() {
+            follower.changed().await;
+        }
+    }
+
+    /// A heading, and the end of what has happened so far.
+    fn introduce(&mut self) -> Result<(), Failure> {
+        let (paint, mut lines, mut skipped) =
+            (self.context.paint, VecDeque::new(), self.history.reader().cursor().sequence > 0);
+        let (mut told, mut text, mut more) = (Vec::new(), String::new(), true);
+        while more {
+            more = self.history.read(&mut told)?;
+            told.drain(..).for_each(|happening| self.page.add(&happening, &mut text));
+            lines.extend(std::mem::take(&mut text).split_inclusive('\n').map(str::to_owned));
+            skipped |= lines.drain(..lines.len().saturating_sub(RECENT_LINES)).count() > 0;
+        }
+        let agent = self.context.host.agent_names()?(&self.head.agent_command);
+        let about = format!(" · {} · {}", inline(&agent, 40), show::place(&self.head.cwd));
+        self.finished =
+            paint.line(Tone::Bold, label(self.head)) + &paint.line(Tone::Dim, &about) + "\n";
+        if skipped {
+            self.finished += &(paint
+                .line(Tone::Dim, &format!("… `towline logs {}` has the rest", label(self.head)))
+                + "\n");
+        }
+        self.finished.push('\n');
+        self.finished.extend(lines);
+        Ok(())
+    }
+
+    async fn refresh(&mut self) -> Result<(), Failure> {
+        let status = self.files.status().await?;
+        if status.turn != self.status.turn {
+            self.since = Instant::now();
+        }
+        if let Some(error) = status
+            .error
+            .as_ref()
+            .filter(|_| status.error != self.status.error && status.state != State::Failed)
+        {
+            self.say(Tone::Yellow, error);
+        }
+        let open =
+            if status.state == State::Waiting { self.files.approvals().await } else { Vec::new() };
+        // One at a time, so that the one to be answered is the last on the screen.
+        if let Some(first) = open
+            .first()
+            .filter(|first| self.questions.first().is_none_or(|shown| shown.id != first.id))
+        {
+            let title = crate::console::harmless_line(&first.title);
+            self.page.block(None, (Tone::Yellow, "?"), (Tone::Bold, &title), &mut self.finished);
+            show::question(self.context.paint, first)
+                .iter()
+                .for_each(|line| self.page.under(line, &mut self.finished));
+            self.page.previewed.insert(first.question().call.id);
+        }
+        (self.status, self.questions) = (status, open);
+        Ok(())
+    }
+
+    fn say(&mut self, tone: Tone, text: &str) {
+        self.page.block(None, (tone, "!"), (tone, text), &mut self.finished);
+    }
+
+    /// Returns whether to stay.
+    async fn key(&mut self, event: &Event) -> bool {
+        self.page.layout = Layout::Screen { width: Screen::size().0 };
+        if self.editor.is_empty() {
+            self.answering = self.questions.first().map(|question| question.id.clone());
+        }
+        self.hint = None;
+        let done = match self.editor.handle(event) {
+            None => Ok(()),
+            Some(Action::Detach) => return false,
+            Some(Action::Cancel) => self.files.cancel(None).await.map(|cancelled| {
+                self.hint =
+                    Some(if cancelled { "cancelling" } else { "nothing to cancel; ^D detaches" });
+            }),
+            Some(Action::Send(text)) => match self.answering.take().zip(self.decision(&text)) {
+                Some((id, decision)) => self.files.answer(&id, decision).await.map(drop),
+                None => self.send(text, false).await,
+            },
+            Some(Action::Steer(text)) => self.send(text, true).await,
+        };
+        done.unwrap_or_else(|failure| self.say(Tone::Red, &failure.message));
+        true
+    }
+
+    fn decision(&self, text: &str) -> Option<Decision> {
+        match &*text.to_lowercase() {
+            "y" | "yes" => Some(Decision::Approve),
+            "n" | "no" => Some(Decision::Deny),
+            number => {
+                let index = number.parse::<usize>().ok()?.checked_sub(1)?;
+                let options = self
+                    .questions
+                    .first()
+                    .map(|first| first.question().options)
+                    .unwrap_or_default();
+                Some(Decision::Choose(options.get(index)?.id.clone()))
+            }
+        }
+    }
+
+    async fn send(&mut self, text: String, steer: bool) -> Result<(), Failure> {
+        let host = &self.context.host;
+        let sending = async {
+            let plan = host.plan(&host.find(self.files.id(), None)?)?;
+            turns::deliver(host, &plan, text.as_str().into(), steer).await
+        };
+        let sent = sending.await.inspect_err(|_| self.editor.restore(text.clone()))?;
+        if !sent.steered && self.status.turn.is_some() {
+            self.hint = Some(if steer {
+                "this turn cannot be steered, so that is queued"
+            } else {
+                "queued"
+            });
+        }
+        Ok(())
+    }
+
+    /// What is redrawn, and where the cursor is in it.
+    fn rows(&self) -> (Vec<String>, (usize, usize)) {
+        let (paint, (width, _), state) = (self.context.paint, Screen::size(), self.status.state);
+        let mut rows: Vec<String> = self.page.unfinished().lines().map(str::to_owned).collect();
+        let spinner = SPINNER
+            [(self.since.elapsed().as_millis() / FRAME.as_millis()) as usize % SPINNER.len()];
+        for call in self.history.running().take(3).filter(|_| state == State::Working) {
+            rows.push(
+                paint.line(
+                    Tone::Dim,
+                    &format!("{spinner} {}", inline(&show::headline(call), width)),
+                ),
+            );
+        }
+        if let Some(question) = self.questions.first() {
+            rows.push(String::new());
+            for (index, option) in question.question().options.iter().enumerate() {
+                rows.push(
+                    paint.line(Tone::Yellow, &format!("  {} ", index + 1))
+                        + &paint.line(Tone::Plain, &option.name),
+                );
+            }
+            let others = Some(self.questions.len() - 1)
+                .filter(|count| *count > 0)
+                .map(|count| format!(" ({count} more after this)"));
+            rows.push(paint.line(
+                Tone::Yellow,
+                &format!(
+                    "Allow this? Type y, n or a number, then Enter{}",
+                    others.unwrap_or_default()
+                ),
+            ));
+        }
+        rows.push(paint.line(Tone::Dim, &"─".repeat(width)));
+
+        let (typed, (row, column)) = self.editor.rows(width.saturating_sub(3).max(1));
+        let first = (row + 1).saturating_sub(EDITOR_ROWS);
+        let cursor = (rows.len() + row - first, column + 2);
+        for (index, line) in typed.iter().enumerate().skip(first).take(EDITOR_ROWS) {
+            rows.push(
+                paint.line(Tone::Cyan, if index == 0 { "❯ " } else { "  " })
+                    + &paint.text(Tone::Plain, line),
+            );
+        }
+
+        let mut left = match state {
+            State::Working => {
+                format!("{spinner} working {}", show::span(self.since.elapsed().as_secs()))
+            }
+            State::Waiting => "waiting for you".into(),
+            State::Restarting => format!("{spinner} restarting"),
+            state => state.name().into(),
+        };
+        left.extend((self.status.queued > 0).then(|| format!(" · {} queued", self.status.queued)));
+        let keys = if self.status.turn.is_some() {
+            "Enter queue · ^S steer · Esc cancel · ^D detach"
+        } else {
+            "Enter send · ^J new line · ^D detach"
+        };
+        let right = self.hint.unwrap_or(keys);
+        let gap = " "
+            .repeat(width.saturating_sub(display_width(&left) + display_width(right) + 1).max(2));
+        rows.push(paint.line(state.into(), &left) + &gap + &paint.line(Tone::Dim, right));
+        (rows, cursor)
+    }
+}

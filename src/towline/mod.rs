@@ -1,0 +1,164 @@
+//! The `towline` program.
+
+mod agents;
+mod args;
+mod attach;
+mod doctor;
+mod inbox;
+mod logs;
+mod ps;
+mod run;
+mod search;
+mod show;
+mod turns;
+mod usage;
+
+use std::path::PathBuf;
+
+use args::{Cli, Command};
+use clap::{CommandFactory, Parser};
+use serde::Serialize;
+use show::Paint;
+use towline_acp::wire;
+use towline_model::Failure;
+use towline_session::store::{Head, StoreError};
+use towline_session::{Gateway, Host, Limits};
+
+use crate::exit::{self, INTERRUPTED, cannot_print};
+use crate::{console, roles, runtime};
+
+const PREFIX: &str = "towline: ";
+
+/// Runs the command line, and returns the exit code.
+pub fn main() -> u8 {
+    if let Some(code) = roles::play() {
+        return code;
+    }
+    let Cli { command, json } = Cli::parse();
+    let command = command.unwrap_or(Command::Ps { all: false });
+    let starts_agent = matches!(command, Command::Agents { .. } | Command::Doctor { .. });
+    let work = async { dispatch(&Context::new(json)?, command).await };
+    let ended = if starts_agent { runtime::run_guarded(work) } else { runtime::run(work) };
+    ended.map_err(Failure::runtime).flatten().unwrap_or_else(|failure| fail(&failure, json))
+}
+
+async fn dispatch(context: &Context, command: Command) -> Result<u8, Failure> {
+    match command {
+        Command::Run(args) => run::run(context, args).await,
+        Command::Fork(args) => run::fork(context, args).await,
+        Command::Ps { all } => ps::run(context, all).await,
+        Command::Attach { session } => attach::run(context, &context.find(&session)?, None).await,
+        Command::Send(args) => turns::send(context, args).await,
+        Command::Queue { session } => turns::queue(context, &context.find(&session)?).await,
+        Command::Cancel { session, turn } => {
+            turns::cancel(context, &context.find(&session)?, turn).await
+        }
+        Command::Stop { session } => turns::stop(context, &context.find(&session)?).await,
+        Command::Wait(args) => turns::wait(context, args).await,
+        Command::Approvals { session } => inbox::list(context, session).await,
+        Command::Approve { id, option } => inbox::approve(context, &id, option).await,
+        Command::Deny { id } => inbox::deny(context, &id).await,
+        Command::Logs(args) => logs::run(context, args).await,
+        Command::Search { text, limit } => search::run(context, &text.join(" "), limit),
+        Command::Usage(args) => usage::run(context, &args),
+        Command::Agents { command } => agents::run(context, command).await,
+        Command::Doctor { agent } => doctor::run(context, agent).await,
+        Command::Acp { session, agent } => bridge(context, session, agent).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "towline", &mut script);
+            context.print(&String::from_utf8_lossy(&script))
+        }
+    }
+}
+
+async fn bridge(
+    context: &Context,
+    session: Option<String>,
+    agent: Option<String>,
+) -> Result<u8, Failure> {
+    let session =
+        session.map(|word| context.find(&word)).transpose()?.map(|head| head.acpx_record_id);
+    let stdout = towline_process::stdout_writer().map_err(cannot_print)?;
+    let (client, inbox) = wire::connect(tokio::io::stdin(), stdout, wire::Options::default());
+    Gateway { host: context.host.clone(), session, agent, limits: Limits::NONE }
+        .serve(client, inbox)
+        .await;
+    Ok(0)
+}
+
+/// What every command has.
+struct Context {
+    host: Host,
+    here: PathBuf,
+    json: bool,
+    paint: Paint,
+}
+
+impl Context {
+    fn new(json: bool) -> Result<Self, Failure> {
+        // Only `run` needs a directory that still exists.
+        let here = std::env::current_dir().unwrap_or_default();
+        Ok(Self { host: Host::local()?, here, json, paint: Paint::for_stdout() })
+    }
+
+    fn find(&self, word: &str) -> Result<Head, Failure> {
+        self.host.find(word, Some(&self.here))
+    }
+
+    /// Prints text in which whatever came from outside has been through [`Paint`].
+    fn print(&self, text: &str) -> Result<u8, Failure> {
+        console::print_as_is(text).map_err(cannot_print).map(|()| 0)
+    }
+
+    /// Prints `json` under `--json`, and otherwise `text`.
+    fn answer(&self, json: &impl Serialize, text: impl FnOnce() -> String) -> Result<u8, Failure> {
+        if !self.json {
+            return self.print(&text());
+        }
+        let json = serde_json::to_string(json).map_err(Failure::runtime)?;
+        console::print(&(json + "\n")).map_err(cannot_print).map(|()| 0)
+    }
+}
+
+fn notice(text: impl std::fmt::Display) {
+    console::eprint(&format!("{PREFIX}{text}\n"));
+}
+
+fn mention(unreadable: &[StoreError]) {
+    unreadable.iter().for_each(notice);
+}
+
+fn fail(failure: &Failure, json: bool) -> u8 {
+    if !json || console::print(&format!("{}\n", exit::as_json(failure, None))).is_err() {
+        notice(&failure.message);
+        failure.context.iter().for_each(notice);
+    }
+    exit::code_of(failure.code)
+}
+
+/// What a person calls the session.
+fn label(head: &Head) -> &str {
+    head.name.as_deref().unwrap_or(&head.acpx_record_id)
+}
+
+/// Awaits `work`, with a spinner on a terminal once that has taken a while. Ctrl-C gives up on it.
+async fn patiently<T>(
+    doing: &str,
+    work: impl Future<Output = Result<T, Failure>>,
+) -> Result<Option<T>, Failure> {
+    let mut interrupts = towline_process::Interrupts::catch().map_err(Failure::runtime)?;
+    tokio::select! {
+        done = work => done.map(Some),
+        _ = interrupts.next() => Ok(None),
+        never = show::spin(doing) => never,
+    }
+}
+
+/// The exit code of what [`patiently`] gave.
+fn unless_interrupted<T>(
+    done: Option<T>,
+    then: impl FnOnce(T) -> Result<u8, Failure>,
+) -> Result<u8, Failure> {
+    done.map_or(Ok(INTERRUPTED), then)
+}
