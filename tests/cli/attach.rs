@@ -19,7 +19,7 @@ fn viewers_share_a_conversation_and_leaving_ends_nothing() {
     second.expect("earlier");
     second.expect("detach");
     second.send("iff a.txt ; say stream ; say ing ; gate go\x01d\r");
-    for terminal in [&mut first, &mut second] {
+    for terminal in [&mut second, &mut first] {
         terminal.expect("\x1b[31m-b");
         terminal.expect("streaming");
     }

@@ -17,7 +17,7 @@ const MOST_RUNNING: usize = 1024;
 /// Something that happened in a session.
 #[derive(Clone, Debug)]
 pub struct Happening {
-    /// When it began, to the second. Unknown for turns that npm acpx ran.
+    /// When it was told, to the second. Unknown for turns that npm acpx ran.
     pub time: Option<Arc<str>>,
     /// The turn that it is part of.
     pub turn: Option<Arc<str>>,
@@ -69,7 +69,7 @@ pub struct PlanItem {
 pub struct Transcript {
     /// Whether each has been told of.
     tools: ToolCalls<bool>,
-    running: IndexMap<Arc<str>, (Option<Arc<str>>, ToolCall)>,
+    running: IndexMap<Arc<str>, ToolCall>,
     time: Option<Arc<str>>,
     turn: Option<Arc<str>>,
     /// A retry sends the prompt again.
@@ -82,7 +82,7 @@ pub struct Transcript {
 impl Transcript {
     /// The tool calls that have begun and not finished.
     pub fn running(&self) -> impl Iterator<Item = &ToolCall> {
-        self.running.values().map(|(_, call)| call)
+        self.running.values()
     }
 
     /// Adds what `event`, which is part of `turn`, tells. Text joins the last of `told` if it
@@ -106,8 +106,8 @@ impl Transcript {
 
     /// Tells of the calls that are still open.
     pub fn give_up_on_tools(&mut self, told: &mut Vec<Happening>) {
-        for (time, call) in std::mem::take(&mut self.running).into_values() {
-            told.push(Happening { time, turn: self.turn.clone(), step: Step::Tool(call.into()) });
+        for call in std::mem::take(&mut self.running).into_values() {
+            self.tell(Step::Tool(call.into()), told);
         }
     }
 
@@ -169,14 +169,13 @@ impl Transcript {
         if *was_told {
             return;
         }
-        let began = self.running.get(&call.id).map_or(&self.time, |(time, _)| time).clone();
         if call.is_finished() {
             *was_told = true;
             self.running.shift_remove(&call.id);
             let step = Step::Tool(Box::new(call.clone()));
-            told.push(Happening { time: began, turn: self.turn.clone(), step });
+            self.tell(step, told);
         } else {
-            self.running.insert(call.id.clone(), (began, call.clone()));
+            self.running.insert(call.id.clone(), call.clone());
             if self.running.len() > MOST_RUNNING {
                 self.give_up_on_tools(told);
             }

@@ -4,6 +4,7 @@
 //! acpx's lease and holds its turn lock, for as long as it owns the session.
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,10 +12,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 use towline_model::{Failure, Origin};
+use towline_process::local::write_at;
 use towline_process::{Birth, Liveness, Remains};
 
 use crate::home::create_private;
-use crate::store::{At, Files, Store, StoreError};
+use crate::store::{At, Files, Store};
 use crate::{FORMAT, lock, now, write_private};
 
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -251,20 +253,25 @@ impl Ownership {
     /// Shows acpx that we are alive. Returns whether the lease is still ours.
     pub(crate) async fn beat(&mut self, queue_depth: usize) -> bool {
         let path = self.files.lease();
-        let generation = self.lease["ownerGeneration"].as_u64();
-        let is_ours = || match fs::read(&path) {
-            Ok(json) => serde_json::from_slice::<Holder>(&json)
-                .is_ok_and(|h| h.owner_generation == generation),
-            Err(error) => error.kind() != std::io::ErrorKind::NotFound,
+        let mut stored = Vec::with_capacity(1024);
+        let opened = File::options().read(true).write(true).open(&path);
+        let file = match opened.and_then(|mut file| file.read_to_end(&mut stored).map(|_| file)) {
+            Ok(file) => file,
+            Err(error) => return error.kind() != std::io::ErrorKind::NotFound,
         };
-        if !is_ours() {
+        let generation = self.lease["ownerGeneration"].as_u64();
+        if !serde_json::from_slice::<Holder>(&stored)
+            .is_ok_and(|h| h.owner_generation == generation)
+        {
             return false;
         }
-        if let Ok(_changing) = Claim::guard(&path, Duration::ZERO).await {
-            (self.lease["heartbeatAt"], self.lease["queueDepth"]) =
-                (now().into(), queue_depth.into());
-            let _: Result<(), StoreError> =
-                write_private(&path, format!("{:#}\n", self.lease).as_bytes()).at(&path);
+        (self.lease["heartbeatAt"], self.lease["queueDepth"]) = (now().into(), queue_depth.into());
+        let text = format!("{:#}\n", self.lease);
+        // Changing digits in place shows no reader half a file, and costs an idle owner far less.
+        if text.len() == stored.len() {
+            let _ = write_at(&file, text.as_bytes(), 0);
+        } else if let Ok(_changing) = Claim::guard(&path, Duration::ZERO).await {
+            let _ = write_private(&path, text.as_bytes());
         }
         true
     }

@@ -82,6 +82,8 @@ impl TurnPlan {
             timeout: self.timeout,
             silence_limit: self.silence_limit,
             stop_when_late: disposable,
+            // What little follows is still read, while the agent is being stopped.
+            wait_for_late_updates: !(disposable && session.client().family().answers_last()),
             keep_text: false,
             stream: false,
             ..TurnOptions::default()

@@ -12,7 +12,7 @@ use editor::{Action, Editor};
 use screen::Screen;
 use textwrap::core::display_width;
 use towline_model::text::inline;
-use towline_model::{Approval, Decision, Failure, Happening, State, Status, Step};
+use towline_model::{Approval, Decision, Failure, Happening, State, Status, Step, tool};
 use towline_process::Interrupts;
 use towline_session::store::{Files, Head};
 use towline_session::{Follower, History, Reader};
@@ -64,6 +64,7 @@ pub(super) async fn run(
         status: Status::default(),
         since: Instant::now(),
         questions: Vec::new(),
+        shown: None,
         answering: None,
         hint: None,
     };
@@ -92,6 +93,8 @@ struct Seat<'a> {
     /// When the status last changed.
     since: Instant,
     questions: Vec<Approval>,
+    /// The question that is on the screen.
+    shown: Option<String>,
     /// The question that was showing when the line was begun. Only that one can it answer.
     answering: Option<String>,
     hint: Option<&'static str>,
@@ -123,10 +126,14 @@ impl Seat<'_> {
             if over && !more {
                 return Ok(());
             }
-            let (rows, cursor) = self.rows();
-            screen
-                .draw(&std::mem::take(&mut self.finished), &rows, cursor)
-                .map_err(cannot_print)?;
+            // A burst of keys is drawn once.
+            if screen.events.is_empty() {
+                let (rows, cursor) = self.rows();
+                screen
+                    .draw(&std::mem::take(&mut self.finished), &rows, cursor)
+                    .map_err(cannot_print)?;
+                self.shown = self.questions.first().map(|question| question.id.clone());
+            }
             let moving = matches!(self.status.state, State::Working | State::Restarting);
             tokio::select! {
                 biased;
@@ -194,7 +201,14 @@ impl Seat<'_> {
             .first()
             .filter(|first| self.questions.first().is_none_or(|shown| shown.id != first.id))
         {
-            let title = crate::console::harmless_line(&first.title);
+            // A command that is its own title is shown once, below.
+            let is_command =
+                tool::command(first.question().call.input.json()).as_ref() == Some(&first.title);
+            let title = crate::console::harmless_line(if is_command {
+                "Run this command?"
+            } else {
+                &first.title
+            });
             self.page.block(None, (Tone::Yellow, "?"), (Tone::Bold, &title), &mut self.finished);
             show::question(self.context.paint, first)
                 .iter()
@@ -213,7 +227,7 @@ impl Seat<'_> {
     async fn key(&mut self, event: &Event) -> bool {
         self.page.layout = Layout::Screen { width: Screen::size().0 };
         if self.editor.is_empty() {
-            self.answering = self.questions.first().map(|question| question.id.clone());
+            self.answering.clone_from(&self.shown);
         }
         self.hint = None;
         let done = match self.editor.handle(event) {

@@ -90,6 +90,11 @@ impl Family {
         self == Self::Claude
     }
 
+    /// Whether it is known to send all of a turn's text and tool calls before its answer.
+    pub fn answers_last(self) -> bool {
+        self == Self::Claude
+    }
+
     /// Whether the running cost that it reports for a fork includes the parent's.
     pub fn forks_its_cost(self) -> bool {
         self == Self::OpenCode

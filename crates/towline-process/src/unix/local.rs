@@ -39,6 +39,11 @@ pub fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize>
     std::os::unix::fs::FileExt::read_at(file, buffer, offset)
 }
 
+/// Writes at `offset`, leaving the file's position alone.
+pub fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
+    std::os::unix::fs::FileExt::write_all_at(file, bytes, offset)
+}
+
 /// Listens at `path`, which may have any length and must be in a private folder.
 pub fn listen(path: &Path) -> io::Result<Listener> {
     let listener = by_short_path(path, |path| net::UnixListener::bind(path))?;
