@@ -1,6 +1,7 @@
 //! Towline's programs: their arguments, their output and their exit codes.
 
 pub mod acpx;
+pub mod acpxd;
 mod consent;
 mod console;
 mod demo;

@@ -72,6 +72,16 @@ fn show_resolved(context: &Context) -> Result<u8, Failure> {
     if !config.blocked_env.is_empty() {
         resolved["blockEnv"] = json!(config.blocked_env);
     }
+    // Only the program, since its arguments may hold a secret.
+    if let Some(program) = config.notify_command.first() {
+        resolved["notifyCommand"] = json!([program]);
+    }
+    if config.remote_permissions != towline_acp::Mode::default() {
+        resolved["remotePermissions"] = json!(config.remote_permissions);
+    }
+    if config.remote_approvals {
+        resolved["remoteApprovals"] = true.into();
+    }
     if !config.withheld.is_empty() {
         resolved["untrusted"] = json!(config.withheld);
         context.reporter.notice(&format!(

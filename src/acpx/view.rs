@@ -91,9 +91,8 @@ impl Observer for View {
         self.reporter.notice(text);
     }
 
-    fn retrying(&self, Retry { cause, delay_ms, attempt, of }: &Retry) {
-        let line =
-            format!("prompt failed ({cause}), retrying in {delay_ms}ms (attempt {attempt}/{of})");
+    fn retrying(&self, retry: &Retry) {
+        let line = retry.to_string();
         match self.reporter.format {
             Format::Text if self.session.is_some() => self.reporter.notice(&line),
             Format::Text => self.reporter.stderr(&format!("[acpx] {line}")),

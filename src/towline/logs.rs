@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use towline_model::{Failure, Happening, Step, time_text, tool};
+use towline_model::{Failure, Happening, Report, Step, time_text, tool};
 use towline_session::store::Head;
 use towline_session::{Follower, History};
 
@@ -72,6 +72,7 @@ pub(super) async fn print(
     let printing = async {
         loop {
             let last_round = matches!(end, End::Now) || follower.is_over();
+            let owned = matches!(end, End::Turn(_)) && follower.is_owned();
             let more = history.read(&mut told)?;
             if last_round && !more {
                 history.give_up_on_tools(&mut told);
@@ -91,12 +92,10 @@ pub(super) async fn print(
             match (ended, &end) {
                 (Some(code), _) => return Ok(code),
                 _ if more => tokio::task::yield_now().await,
-                (_, End::Turn(id)) if !follower.is_owned() => {
-                    let until = towline_session::Until { turn: Some(id.clone()), approval: false };
-                    let report = context.host.wait(head, &until).await?.report.unwrap_or_default();
-                    if report == towline_model::Report::outcome_unknown() {
-                        return report.fault().map_or(Ok(1), Err);
-                    }
+                (_, End::Turn(id))
+                    if !owned && !context.host.will_run(history.reader().files(), id).await? =>
+                {
+                    return Report::outcome_unknown().fault().map_or(Ok(1), Err);
                 }
                 _ if last_round => return Ok(0),
                 _ => follower.changed().await,

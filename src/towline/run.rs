@@ -75,6 +75,7 @@ async fn start(
         Some(head) => {
             notice(format_args!("rejoined {name} in {}", show::place(&head.cwd)));
             host.supervise(&plan).await?;
+            keep_watch(context);
             if let Some(model) = &args.model {
                 change_setting(&plan.spec, &host.program, Setting::Model(model.clone())).await?;
             }
@@ -125,8 +126,17 @@ async fn create(
     let birth = Birth { name: Some(name), fork_of, job: plan.job.clone(), supervised: true };
     let Receipt { id, notices } = context.host.create(plan.spec.clone(), birth).await?;
     notices.iter().for_each(notice);
+    keep_watch(context);
     plan.spec.record_id = id;
     context.find(&plan.spec.record_id)
+}
+
+fn keep_watch(context: &Context) {
+    if let Err(error) = context.host.ensure_daemon() {
+        notice(format_args!(
+            "cannot start acpxd ({error}), so nothing restarts this session's owner if that is killed"
+        ));
+    }
 }
 
 fn announce(context: &Context, head: &Head, turn: Option<String>) -> Result<u8, Failure> {

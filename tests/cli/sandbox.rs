@@ -13,6 +13,7 @@ use serde_json::Value;
 
 pub(crate) const ACPX: &str = env!("CARGO_BIN_EXE_acpx");
 pub(crate) const TOWLINE: &str = env!("CARGO_BIN_EXE_towline");
+pub(crate) const ACPXD: &str = env!("CARGO_BIN_EXE_acpxd");
 pub(crate) const ACP_SPAWN: &str = env!("CARGO_BIN_EXE_acp-spawn");
 /// The agent of the parity suite, whose prompt is its script.
 pub(crate) const AGENT: &str = "scripted-agent";

@@ -29,11 +29,14 @@
 //!
 //! # Features
 //!
-//! `spawn` (on by default) adds launching agents and serving `terminal/*`.
+//! `spawn` (on by default) adds launching agents and serving `terminal/*`. `daemon` adds the
+//! typed client for `acpxd`, `tls` lets that use `https`, and `discovery` lets it browse by mDNS.
 
 pub mod agent;
 pub mod catalogue;
 mod client;
+#[cfg(feature = "daemon")]
+pub mod daemon;
 pub mod json;
 mod permission;
 mod tool_call;

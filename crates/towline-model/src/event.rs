@@ -230,6 +230,13 @@ pub struct Retry {
     pub of: u64,
 }
 
+impl std::fmt::Display for Retry {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { cause, delay_ms, attempt, of } = self;
+        write!(f, "prompt failed ({cause}), retrying in {delay_ms}ms (attempt {attempt}/{of})")
+    }
+}
+
 /// A line of the side log.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -304,6 +311,11 @@ pub enum Note {
     },
     /// Something that the user should know.
     Notice {
+        /// What.
+        text: String,
+    },
+    /// What the agent wrote to its stderr, in a turn that asked to keep that.
+    Stderr {
         /// What.
         text: String,
     },

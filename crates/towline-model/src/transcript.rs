@@ -188,10 +188,7 @@ impl Transcript {
             Note::Asked { title, .. } => Step::Asked(title),
             Note::Answered { title, approved, .. } => Step::Answered { title, approved },
             Note::Notice { text } => Step::Notice(text),
-            Note::Retrying(retry) => Step::Notice(format!(
-                "the prompt failed ({}); attempt {} of {} follows",
-                retry.cause, retry.attempt, retry.of
-            )),
+            Note::Retrying(retry) => Step::Notice(retry.to_string()),
             Note::Ended { report, unsent } => {
                 let turn: Option<Arc<str>> = aside.request_id.map(Arc::from);
                 let mut tell = |step| {

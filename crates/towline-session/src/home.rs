@@ -52,7 +52,7 @@ pub(crate) fn write_private_with(
 }
 
 /// As [`write_private`], unless `path` exists. Returns whether it was made.
-pub(crate) fn create_private(path: &Path, content: &[u8]) -> io::Result<bool> {
+pub fn create_private(path: &Path, content: &[u8]) -> io::Result<bool> {
     let mut file = staged(path)?;
     file.as_file_mut().write_all(content)?;
     match file.persist_noclobber(path) {

@@ -81,6 +81,10 @@ impl Launch {
         }
     }
 
+    pub(crate) fn failed(&self) -> Option<Failure> {
+        Some(Failure::runtime(self.failure.as_ref()?).with_detail("SESSION_FAILED"))
+    }
+
     /// For a new owner, which tries afresh.
     pub(crate) fn revived(self) -> Self {
         Self { failure: None, obstacle: None, ..self }
@@ -132,6 +136,10 @@ impl Files {
         let path = self.launch_path();
         let json = serde_json::to_vec(launch).map_err(Into::into);
         json.and_then(|json| write_private(&path, &json)).at(&path)
+    }
+
+    pub(crate) fn check_not_failed(&self) -> Result<(), Failure> {
+        self.launch()?.and_then(|launch| launch.failed()).map_or(Ok(()), Err)
     }
 
     /// Leaves word of why no owner could be started, unless one has been since.

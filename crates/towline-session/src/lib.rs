@@ -4,7 +4,9 @@
 //! wrong becomes a [`Failure`](towline_model::Failure).
 
 mod adapters;
+mod blocks;
 pub mod config;
+mod daemon;
 mod failure;
 mod home;
 mod host;
@@ -24,7 +26,8 @@ pub mod store;
 pub mod text_file;
 
 pub use adapters::Adapter;
-pub use home::{Home, write_private};
+pub use blocks::check_block;
+pub use home::{Home, create_private, write_private};
 pub use host::{Awaited, Follower, Gateway, Host, Plan, Receipt, Row, Until};
 pub use journal::{History, Position, Reader};
 pub use lease::Holder;

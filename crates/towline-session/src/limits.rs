@@ -11,6 +11,23 @@ use crate::owner::{Job, Setting};
 use crate::store::Files;
 use crate::{Host, Plan};
 
+const STEERING_STARTS: [&str; 13] = [
+    "LD_",
+    "DYLD_",
+    "NODE_",
+    "NPM_",
+    "BUN_",
+    "PYTHON",
+    "BASH",
+    "ACPX_",
+    "TOWLINE_",
+    "CLAUDE_",
+    "CODEX_",
+    "OPENCODE_",
+    "GEMINI_CLI_",
+];
+const STEERING_ENDS: [&str; 6] = ["PATH", "HOME", "SHELL", "_MODE", "_URL", "_PROXY"];
+
 /// The most that a caller gets.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -82,6 +99,22 @@ impl Limits {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Refuses a variable by which a caller could choose what runs, or stop an agent from asking.
+    pub fn check_variable(&self, name: &str, value: &str) -> Result<(), Failure> {
+        if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
+            return Err(Failure::usage(format_args!("{name:?} cannot be set as a variable")));
+        }
+        let upper = name.to_uppercase();
+        let steers = !upper.starts_with("ACPX_AUTH_")
+            && (STEERING_STARTS.iter().any(|start| upper.starts_with(start))
+                || STEERING_ENDS.iter().any(|end| upper.ends_with(end))
+                || upper.contains("CONFIG"));
+        let changes = std::env::var(name).ok().as_deref() != Some(value);
+        // Every owner must find the same sessions as its caller.
+        let refused = name == "HOME" || self.mode != Mode::ApproveAll && steers;
+        if refused && changes { Err(beyond(format_args!("Setting {name}"))) } else { Ok(()) }
     }
 
     /// Refuses a `change` of setting that would stop a known agent from asking, and with none, a

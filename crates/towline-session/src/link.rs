@@ -62,6 +62,12 @@ impl Link {
         })
     }
 
+    /// Waits for an owner that is leaving to stop its agent and let go of the session.
+    pub(crate) async fn ended(&mut self) {
+        let closing = async { while self.inbox.next().await.is_ok() {} };
+        let _ = tokio::time::timeout(crate::sessions::CLOSE_PATIENCE, closing).await;
+    }
+
     /// Has some owner answer a request that is safe to repeat. Also says whether we started it.
     pub(crate) async fn deliver<T: DeserializeOwned>(
         files: &Files,

@@ -31,8 +31,6 @@ pub enum Sender {
     Staying(Option<Person>),
     /// It leaves once the prompt is queued.
     Leaving,
-    /// It leaves too, and takes whatever MCP servers the session's owner has.
-    Passing,
 }
 
 /// A prompt that its session has accepted. Dropping this leaves the turn to run.
@@ -63,10 +61,10 @@ impl<'a> Queued<'a> {
     ) -> Result<Self, Failure> {
         let (files, request_id) =
             (Store::new(&spec.setup.home).files(&spec.record_id), job.request_id.clone());
-        let any_mcp = matches!(sender, Sender::Passing);
+        let any_mcp = spec.takes_any_mcp;
         let (detached, person) = match sender {
             Sender::Staying(person) => (false, person),
-            Sender::Leaving | Sender::Passing => (true, None),
+            Sender::Leaving => (true, None),
         };
         let (mcp_choice, can_ask) = (spec.mcp_choice(), person.is_some());
         let submit = Submit { job, mcp_choice, any_mcp, detached, can_ask, ..Submit::default() };
@@ -96,6 +94,11 @@ impl<'a> Queued<'a> {
             questions: HashMap::new(),
             notices,
         })
+    }
+
+    /// Leaves the turn to run. Gives a reader from just before its first event, and the notices.
+    pub fn leave(self) -> (Reader, Vec<String>) {
+        (self.reader, self.notices)
     }
 
     /// Shows the turn to `observer` until it ends. `cancel` cancels this prompt and no other.

@@ -86,7 +86,6 @@ impl TurnPlan {
             wait_for_late_updates: !(disposable && session.client().family().answers_last()),
             keep_text: false,
             stream: false,
-            ..TurnOptions::default()
         };
         let (mut prompt, mut attempt, mut delay) = (self.prompt, 0, FIRST_RETRY);
         loop {

@@ -21,7 +21,7 @@ use crate::store::{Files, Head, Memory, Record, Scope, Store, StoreError};
 use crate::{AgentSetup, Observer, Program, lock, now};
 
 /// Longer than an owner takes to cancel a turn, tell its agent and stop it.
-const CLOSE_PATIENCE: Duration = Duration::from_secs(20);
+pub(crate) const CLOSE_PATIENCE: Duration = Duration::from_secs(20);
 pub(crate) const ANSWER_PATIENCE: Duration = Duration::from_secs(10);
 
 /// A session to be made.
@@ -298,8 +298,7 @@ pub async fn change_setting(
     let (mut link, started, changed) =
         Link::deliver(&files, &spec, program, protocol::CONTROL, &control).await?;
     if started {
-        // Its socket closes once it has stopped the agent and let go of the session.
-        let _ = timeout(CLOSE_PATIENCE, async { while link.inbox.next().await.is_ok() {} }).await;
+        link.ended().await;
     }
     changed
 }

@@ -111,7 +111,7 @@ pub(super) fn prune(target: &Target<'_>) -> Result<u8, Failure> {
         with_history: local.has("--include-history"),
         dry_run,
     };
-    let Pruned { sessions, bytes } = target.store.prune(&target.agent.identity, &prune)?;
+    let Pruned { sessions, bytes } = target.store.prune(Some(&target.agent.identity), &prune)?;
 
     let count = format!("{} session{}", sessions.len(), if sessions.len() == 1 { "" } else { "s" });
     let mut text = match (dry_run, sessions.is_empty()) {

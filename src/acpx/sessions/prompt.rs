@@ -35,6 +35,7 @@ pub(super) fn run(target: &Target<'_>) -> Result<u8, Failure> {
         no_terminals: context.args.global.has("--no-terminal"),
         model: context.tuning.model.clone(),
         wait_for_approval: context.args.global.has("--wait-for-approval"),
+        keep_stderr: false,
     };
     let (spec, program) = (target.owner_spec(&head), Program::current()?);
     let detached = context.args.local.has("--no-wait");

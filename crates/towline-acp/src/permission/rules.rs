@@ -78,6 +78,19 @@ impl Rules {
         Self { default_action: Some(action), ..self }
     }
 
+    /// These rules, and whatever `other` denies or escalates.
+    pub fn with_refusals_of(mut self, other: &Self) -> Self {
+        self.auto_deny.extend_from_slice(&other.auto_deny);
+        self.escalate.extend_from_slice(&other.escalate);
+        let refusing = other.default_action.filter(|action| *action != Action::Approve);
+        Self {
+            default_action: refusing
+                .filter(|_| self.default_action != Some(Action::Deny))
+                .or(self.default_action),
+            ..self
+        }
+    }
+
     /// Whether any request could get `action`.
     pub fn can(&self, action: Action) -> bool {
         let rules = match action {

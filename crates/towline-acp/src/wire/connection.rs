@@ -4,6 +4,7 @@ use std::sync::Arc;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
 
+use super::lines::Lines;
 use super::{BoxFuture, Frame, Inbox, Outbox, Peer};
 
 /// Which way a frame went.
@@ -34,6 +35,9 @@ pub trait Tap: Send + Sync + 'static {
 pub struct Options {
     /// The longest incoming line, in bytes. 64 MiB by default.
     pub frame_limit: usize,
+    /// About how many bytes are read at once, and half of what may wait to be written. 256 KiB by
+    /// default; less suits a process with hundreds of connections.
+    pub buffer: usize,
     /// Who sees the traffic.
     pub tap: Option<Arc<dyn Tap>>,
     /// Fixed ids for the first request of these methods. Other requests count on from the largest.
@@ -42,7 +46,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { frame_limit: 64 << 20, tap: None, reserved_ids: Vec::new() }
+        Self { frame_limit: 64 << 20, buffer: 256 << 10, tap: None, reserved_ids: Vec::new() }
     }
 }
 
@@ -74,10 +78,10 @@ pub fn connect(
     writer: impl AsyncWrite + Send + Unpin + 'static,
     options: Options,
 ) -> (Peer, Inbox) {
-    let (outbox, drain) = Outbox::new(writer);
+    let (outbox, drain) = Outbox::with_room(writer, 2 * options.buffer);
     let mut writing = JoinSet::new();
     writing.spawn(drain);
-    let frame_limit = options.frame_limit;
+    let lines = Lines::new(options.frame_limit, options.buffer);
     let peer = Peer::new(outbox, options);
-    (peer.clone(), Inbox::new(peer, Box::new(reader), frame_limit, writing))
+    (peer.clone(), Inbox::new(peer, Box::new(reader), lines, writing))
 }

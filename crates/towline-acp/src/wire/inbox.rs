@@ -36,13 +36,13 @@ impl Inbox {
     pub(super) fn new(
         peer: Peer,
         reader: Box<dyn AsyncRead + Send + Unpin>,
-        frame_limit: usize,
+        lines: Lines,
         writing: JoinSet<()>,
     ) -> Self {
         Self {
             peer,
             reader,
-            lines: Lines::new(frame_limit),
+            lines,
             arrived: Instant::now(),
             noise: Tail::new(NOISE_KEPT),
             greeted: false,

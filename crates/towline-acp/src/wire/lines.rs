@@ -3,7 +3,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use super::Closed;
 
 const SMALLEST_READ: usize = 8 << 10;
-const LARGEST_READ: usize = 256 << 10;
+const LARGE_LINE: usize = 1 << 20;
 
 /// Splits a stream at line feeds, looking at each byte once.
 pub(super) struct Lines {
@@ -12,11 +12,18 @@ pub(super) struct Lines {
     limit: usize,
     /// Grows while reads come back full, so that an idle connection holds little.
     read_size: usize,
+    largest_read: usize,
 }
 
 impl Lines {
-    pub(super) fn new(limit: usize) -> Self {
-        Self { buffer: BytesMut::new(), searched: 0, limit, read_size: SMALLEST_READ }
+    pub(super) fn new(limit: usize, largest_read: usize) -> Self {
+        Self {
+            buffer: BytesMut::new(),
+            searched: 0,
+            limit,
+            read_size: SMALLEST_READ,
+            largest_read: largest_read.max(SMALLEST_READ),
+        }
     }
 
     pub(super) fn next(&mut self) -> Result<Option<Bytes>, Closed> {
@@ -33,7 +40,7 @@ impl Lines {
         self.searched = 0;
         let line = self.buffer.split_to(length).freeze();
         self.buffer.advance(end + 1 - length);
-        if length > 4 * LARGEST_READ {
+        if length > LARGE_LINE {
             // Otherwise the buffer would keep the size of the largest frame for good.
             self.buffer = BytesMut::from(&self.buffer[..]);
         }
@@ -57,7 +64,7 @@ impl Lines {
     /// The `count` bytes that were just read into [`space`](Self::space).
     pub(super) fn filled(&mut self, count: usize) -> &[u8] {
         if count >= self.read_size {
-            self.read_size = (self.read_size * 2).min(LARGEST_READ);
+            self.read_size = (self.read_size * 2).min(self.largest_read);
         }
         &self.buffer[self.buffer.len() - count..]
     }

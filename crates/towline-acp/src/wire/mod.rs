@@ -16,6 +16,8 @@ mod lines;
 mod outbox;
 mod peer;
 mod tail;
+#[cfg(feature = "daemon")]
+mod websocket;
 mod workers;
 
 pub use connection::{Closed, Direction, Options, Tap, connect};
@@ -25,6 +27,8 @@ pub use inbox::Inbox;
 pub use outbox::Outbox;
 pub use peer::{Peer, Reply};
 pub(crate) use tail::Tail;
+#[cfg(feature = "daemon")]
+pub use websocket::{WebSocketLines, websocket_config};
 pub use workers::Workers;
 
 /// A future that can be stored or returned from a trait object.

@@ -21,6 +21,8 @@ pub struct Outbox(Arc<Shared>);
 #[derive(Debug, Default)]
 struct Shared {
     state: Mutex<State>,
+    /// Producers wait while this much is unwritten.
+    room: usize,
     work: Notify,
     progress: Notify,
 }
@@ -39,7 +41,14 @@ impl Outbox {
     /// Returns the outbox and the future that empties it into `writer`. That future ends, and
     /// drops the writer, after [`close`](Self::close) or a failed write.
     pub fn new<W: AsyncWrite + Unpin>(writer: W) -> (Self, impl Future<Output = ()> + use<W>) {
-        let shared = Arc::new(Shared::default());
+        Self::with_room(writer, ROOM)
+    }
+
+    pub(super) fn with_room<W: AsyncWrite + Unpin>(
+        writer: W,
+        room: usize,
+    ) -> (Self, impl Future<Output = ()> + use<W>) {
+        let shared = Arc::new(Shared { room: room.max(1), ..Shared::default() });
         let mut ending =
             Ending(Arc::clone(&shared), Err(Arc::new(io::ErrorKind::BrokenPipe.into())));
         let drain = async move {
@@ -104,7 +113,7 @@ impl Outbox {
 
     /// Waits until the backlog is small.
     pub async fn room(&self) {
-        self.until(|state| state.unwritten < ROOM).await;
+        self.until(|state| state.unwritten < self.0.room).await;
     }
 
     /// Waits until all that was added is written, or writing has failed.
@@ -158,7 +167,7 @@ impl Shared {
                     self.state.lock().unwritten -= bytes.len();
                     self.progress.notify_waiters();
                     batch.clear();
-                    batch.shrink_to(4 * ROOM);
+                    batch.shrink_to(4 * self.room);
                 }
             }
         }

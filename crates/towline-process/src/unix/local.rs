@@ -44,6 +44,14 @@ pub fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
     std::os::unix::fs::FileExt::write_all_at(file, bytes, offset)
 }
 
+/// Lets this process have `count` files and sockets open, or as near to that as it may.
+pub fn allow_descriptors(count: u64) {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let current = current.map(|current| current.max(count).min(maximum.unwrap_or(u64::MAX)));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
+}
+
 /// Listens at `path`, which may have any length and must be in a private folder.
 pub fn listen(path: &Path) -> io::Result<Listener> {
     let listener = by_short_path(path, |path| net::UnixListener::bind(path))?;

@@ -28,6 +28,8 @@ pub(super) struct Layer {
     mcp_servers: Option<Vec<McpServer>>,
     blocked_env: Vec<String>,
     notify_command: Option<Vec<String>>,
+    remote_permissions: Option<Mode>,
+    remote_approvals: Option<bool>,
 }
 
 const MODES: [(&str, Mode); 3] = [
@@ -79,6 +81,10 @@ impl Layer {
                 .then(|| mcp::servers(json, file))
                 .transpose()?,
             blocked_env: key("blockEnv").list("expected array of strings", |name| name.word())?,
+            remote_permissions: key("remotePermissions")
+                .one_of(&MODES, "expected approve-all, approve-reads, or deny-all")?,
+            remote_approvals: key("remoteApprovals")
+                .optional("expected boolean", Value::as_bool)?,
             notify_command: key("notifyCommand")
                 .is_set()
                 .then(|| command(&key("notifyCommand")))
@@ -103,6 +109,8 @@ impl Layer {
         set(&mut config.disable_exec, self.disable_exec);
         set(&mut config.mcp_servers, self.mcp_servers);
         set(&mut config.notify_command, self.notify_command);
+        set(&mut config.remote_permissions, self.remote_permissions);
+        set(&mut config.remote_approvals, self.remote_approvals);
         config.agents.extend(self.agents);
         config.credentials.extend(self.credentials);
         config.blocked_env.extend(self.blocked_env);

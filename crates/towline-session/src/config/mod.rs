@@ -123,6 +123,10 @@ pub struct Config {
     pub blocked_env: Vec<String>,
     /// The program, and its arguments, to tell when a session needs a person or a turn ends.
     pub notify_command: Vec<String>,
+    /// The loosest mode that the daemon gives its callers. It reads no project's file.
+    pub remote_permissions: Mode,
+    /// The daemon's MCP callers may answer permission questions.
+    pub remote_approvals: bool,
     /// The global file.
     pub global: Source,
     /// The project's file.
@@ -197,6 +201,8 @@ impl Config {
             mcp_servers: Vec::new(),
             blocked_env: Vec::new(),
             notify_command: Vec::new(),
+            remote_permissions: Mode::ApproveReads,
+            remote_approvals: false,
             global,
             project,
             withheld: Vec::new(),

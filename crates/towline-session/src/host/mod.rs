@@ -18,7 +18,7 @@ pub use listing::Row;
 use serde_json::{Value, json};
 use towline_acp::Prompt;
 use towline_acp::catalogue::AgentCommand;
-use towline_model::{Code, Failure};
+use towline_model::{Code, Failure, Status};
 pub use waiting::{Awaited, Until};
 
 use crate::config::{Config, read_mcp_config};
@@ -60,8 +60,13 @@ pub struct Receipt {
 impl Host {
     /// This user's, with owners started from this very program.
     pub fn local() -> Result<Self, Failure> {
+        Self::with_program(Program::current()?)
+    }
+
+    /// This user's, with owners started from `program`.
+    pub fn with_program(program: Program) -> Result<Self, Failure> {
         let home = Home::find().map_err(Failure::runtime)?;
-        Ok(Self { store: Store::new(&home), home, program: Program::current()? })
+        Ok(Self { store: Store::new(&home), home, program })
     }
 
     /// The files of the session `head`.
@@ -152,7 +157,14 @@ impl Host {
     pub async fn create(&self, mut spec: OwnerSpec, birth: Birth) -> Result<Receipt, Failure> {
         spec.birth = Some(birth);
         match link::start(&spec, &self.program).await? {
-            Started::Created(id, notices) => Ok(Receipt { id, notices }),
+            Started::Created(id, notices) => {
+                if let Some(mut link) =
+                    Link::existing(&self.store.files(&id)).filter(|_| spec.transient)
+                {
+                    link.ended().await;
+                }
+                Ok(Receipt { id, notices })
+            }
             Started::Failed(failure) => Err(failure),
             Started::Ready | Started::Busy => Err(link::not_accepting()),
         }
@@ -189,7 +201,8 @@ impl Host {
             if let Some(path) = launch.mcp_config.as_ref().filter(|_| !owned) {
                 plan.spec.setup.mcp_servers = read_mcp_config(path)?;
             }
-            (plan.spec.mcp_config, plan.job) = (launch.mcp_config, launch.job);
+            (plan.spec.mcp_config, plan.spec.takes_any_mcp, plan.job) =
+                (launch.mcp_config, true, launch.job);
         }
         Ok(plan)
     }
@@ -238,12 +251,27 @@ impl Host {
     pub async fn send(&self, plan: &Plan, prompt: Prompt) -> Result<Receipt, Failure> {
         let job = Job { wait_for_approval: true, ..plan.job.clone() }.with_prompt(prompt);
         let id = job.request_id.clone();
-        let queued = Queued::submit(&plan.spec, &self.program, job, crate::Sender::Passing).await?;
+        let spec = OwnerSpec { takes_any_mcp: true, ..plan.spec.clone() };
+        let queued = Queued::submit(&spec, &self.program, job, crate::Sender::Leaving).await?;
         Ok(Receipt { id, notices: queued.notices })
     }
 }
 
 impl Files {
+    /// Has the owner leave once it is idle, and returns whether it had an agent. If it is idle now,
+    /// it has left by then.
+    pub async fn release(&self) -> Result<bool, Failure> {
+        let Some(mut link) = Link::existing(self) else { return Ok(false) };
+        let before: Status = match link.call(protocol::RELEASE, &json!({})).await {
+            Some(Err(failure)) if !protocol::is_leaving(&failure) => return Err(failure),
+            answer => answer.and_then(Result::ok).unwrap_or_default(),
+        };
+        if before.turn.is_none() {
+            link.ended().await;
+        }
+        Ok(before.pid.is_some())
+    }
+
     /// Puts `prompt` into the running turn, and returns that turn if its agent took it.
     pub async fn steer(&self, prompt: &Prompt) -> Result<Option<String>, Failure> {
         let Some(mut link) = Link::existing(self) else { return Ok(None) };

@@ -30,9 +30,16 @@ impl Host {
                     kept.insert(name, keepers.spawn(keeping));
                 }
             }
-            count.send_replace(kept.len());
+            count.send_if_modified(|count| std::mem::replace(count, kept.len()) != kept.len());
             sleep(RESCAN).await;
         }
+    }
+
+    /// Whether any session is to be kept running.
+    pub fn has_supervised(&self) -> bool {
+        self.store
+            .launches_but(|_| false)
+            .any(|(_, launch)| launch.is_ok_and(|launch| launch.failure.is_none()))
     }
 
     async fn keep(self, files: Files, report: fn(&str)) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use towline_model::{Approval, Aside, Code, Cursor, Failure, Happening, Report, State, Step};
+use towline_model::{Approval, Aside, Code, Cursor, Failure, Happening, Report, Step};
 
 use super::{Follower, Host};
 use crate::journal::{self, History, Reader};
@@ -90,9 +90,31 @@ impl Files {
             }
         }
     }
+
+    /// As [`find_turn`](Self::find_turn), for the prompt that was accepted last.
+    pub fn last_turn(&self) -> Result<(String, Cursor), Failure> {
+        let mut last = None;
+        journal::for_each_aside_with(self, r#"{"type":"queued"}"#, |aside| {
+            last = aside.request_id
+        })?;
+        self.find_turn(
+            &last.ok_or_else(|| Failure::new(Code::NoSession, "The session has had no turn"))?,
+        )
+    }
 }
 
 impl Host {
+    /// For a session with no owner: whether the prompt `turn` is still stored, in which case an
+    /// owner is started to run it.
+    pub async fn will_run(&self, files: &Files, turn: &str) -> Result<bool, Failure> {
+        if !files.waiting_prompts().iter().any(|id| id == turn) {
+            // Another caller's new owner may have begun it already.
+            return Ok(files.lease_holder().is_some());
+        }
+        files.check_not_failed()?;
+        self.revive(&self.find(files.id(), None)?).await.map(|()| true)
+    }
+
     /// Waits as `until` says. Prompts that a crash left with no owner are given one.
     pub async fn wait(&self, head: &Head, until: &Until) -> Result<Awaited, Failure> {
         let files = self.files(head);
@@ -127,22 +149,13 @@ impl Host {
             match (waiting, history.reader().open_turn()) {
                 (None, None) => continue,
                 (Some(waiting), open) if !owned => {
-                    let unsent =
-                        wanted.as_ref().map_or(!waiting.is_empty(), |id| waiting.contains(id));
-                    let status = files.status().await?;
-                    match (status.state, wanted.as_deref().or(open)) {
-                        (State::Failed, _) if unsent || wanted.is_none() => {
-                            return Err(Failure::runtime(status.error.unwrap_or_default())
-                                .with_detail("SESSION_FAILED"));
-                        }
-                        _ if unsent => {
-                            self.revive(&files.head()?.unwrap_or_else(|| head.clone())).await?
-                        }
-                        (_, Some(turn)) => {
+                    match wanted.as_deref().or(waiting.first().map(|id| &**id)).or(open) {
+                        Some(turn) if self.will_run(&files, turn).await? => {}
+                        Some(turn) => {
                             awaited.begin(turn).report = Some(Report::outcome_unknown());
                             return Ok(awaited);
                         }
-                        (_, None) => return Ok(awaited),
+                        None => return files.check_not_failed().map(|()| awaited),
                     }
                 }
                 (Some(waiting), None) if waiting.is_empty() && wanted.is_none() => {

@@ -5,7 +5,9 @@ use bytes::{Buf, Bytes, BytesMut};
 use towline_process::local::read_at;
 
 const FIRST_READ: usize = 4 << 10;
-const LARGEST_READ: usize = 256 << 10;
+/// Small, since a daemon may be reading hundreds of journals at once.
+const LARGEST_READ: usize = 32 << 10;
+const LARGE_LINE: usize = 1 << 20;
 
 /// The complete lines of a file that may still be growing.
 #[derive(Debug)]
@@ -54,7 +56,7 @@ impl FileLines {
         self.buffer.advance(1);
         self.offset += length as u64 + 1;
         self.searched = 0;
-        if length > 4 * LARGEST_READ {
+        if length > LARGE_LINE {
             // Otherwise the buffer would keep the size of the largest line for good.
             self.buffer = BytesMut::from(&self.buffer[..]);
         }

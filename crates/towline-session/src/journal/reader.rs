@@ -128,6 +128,14 @@ impl Reader {
         self.request_id.as_deref()
     }
 
+    /// The turn that `event`, which it has just returned, belongs to.
+    pub fn turn_of<'a>(&'a self, event: &'a Event) -> Option<&'a str> {
+        match event {
+            Event::Aside(aside) => aside.request_id.as_deref(),
+            _ => self.request_id(),
+        }
+    }
+
     /// The turn that has started and, so far as has been read, not ended.
     pub fn open_turn(&self) -> Option<&str> {
         self.at.request_id.as_deref()

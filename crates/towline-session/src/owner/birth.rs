@@ -144,6 +144,10 @@ impl Observer for Midwife {
         }
     }
 
+    fn agent_stderr(&self, bytes: &[u8]) {
+        self.recorder.get().inspect(|recorder| recorder.agent_stderr(bytes));
+    }
+
     fn retrying(&self, retry: &Retry) {
         self.recorder.get().inspect(|recorder| recorder.retrying(retry));
     }

@@ -153,6 +153,11 @@ impl Machine {
         }
     }
 
+    /// From now on it leaves as soon as it is idle.
+    pub(super) fn release(&mut self) {
+        (self.ttl, self.retire_at) = (Some(Duration::ZERO), None);
+    }
+
     /// Call before any input if there is an agent already, and then give [`Input::Connected`].
     pub(super) fn expect_agent(&mut self) {
         self.agent = Agent::Connecting;

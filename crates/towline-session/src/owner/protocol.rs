@@ -21,6 +21,9 @@ pub(crate) const VERSION: u32 = 1;
 /// A prompt at its limit, with every character escaped.
 pub(crate) const LARGEST_FRAME: usize = 512 << 20;
 
+/// Both an owner and a daemon may have hundreds of these connections.
+const BUFFER: usize = 16 << 10;
+
 /// Asks which release and protocol the owner has.
 pub(crate) const HELLO: &str = "_towline/hello";
 pub(crate) const SUBMIT: &str = "_towline/submit";
@@ -35,6 +38,8 @@ pub(crate) const FOLLOW: &str = "_towline/follow";
 pub(crate) const APPROVALS: &str = "_towline/approvals";
 pub(crate) const ANSWER: &str = "_towline/answer";
 pub(crate) const STEER: &str = "_towline/steer";
+/// Asks the owner to leave once it is idle.
+pub(crate) const RELEASE: &str = "_towline/release";
 pub(crate) const SUPERVISE: &str = "_towline/supervise";
 /// To a client that resumed by cursor, and so has no request to be answered: a turn's result.
 pub(crate) const TURN_ENDED: &str = "_towline/turn_ended";
@@ -77,6 +82,9 @@ pub struct OwnerSpec {
     /// It is to make the session first, and the record id is not known yet.
     #[serde(default)]
     pub(crate) birth: Option<Birth>,
+    /// A live owner is used whatever MCP servers it has.
+    #[serde(skip)]
+    pub takes_any_mcp: bool,
     /// Variables to set or remove for it and its agent.
     #[serde(skip)]
     pub environment: Vec<(String, Option<String>)>,
@@ -94,6 +102,7 @@ impl OwnerSpec {
             transient: false,
             notify_command: config.notify_command.clone(),
             birth: None,
+            takes_any_mcp: false,
             environment: Vec::new(),
         }
     }
@@ -149,6 +158,8 @@ pub struct Job {
     pub model: Option<String>,
     /// What needs a person waits in the inbox, if the caller cannot ask one.
     pub wait_for_approval: bool,
+    /// What the agent writes to its stderr goes in the side log.
+    pub keep_stderr: bool,
 }
 
 impl Job {
@@ -271,7 +282,8 @@ pub(crate) fn greeting(prompts: Value, sessions: Value) -> Value {
 /// Either end of an owner's socket.
 pub(crate) fn connect(stream: Stream) -> (Peer, Inbox) {
     let (reader, writer) = stream.into_split();
-    let options = wire::Options { frame_limit: LARGEST_FRAME, ..wire::Options::default() };
+    let options =
+        wire::Options { frame_limit: LARGEST_FRAME, buffer: BUFFER, ..wire::Options::default() };
     wire::connect(reader, writer, options)
 }
 

@@ -21,6 +21,7 @@ const SAVE_INTERVAL: Duration = Duration::from_millis(500);
 const LONGEST_SAVE_INTERVAL: Duration = Duration::from_secs(10);
 /// With this much that the disk has refused, the agent is no longer read.
 const MOST_UNWRITTEN: usize = 4 << 20;
+const MOST_STDERR: usize = 1 << 20;
 
 pub(crate) struct Recorder {
     files: Files,
@@ -41,6 +42,8 @@ struct State {
     unannounced: bool,
     /// The next frame comes too long after the last aside to share its time.
     clock_due: bool,
+    /// How much more of the agent's stderr the open turn keeps.
+    stderr_room: usize,
     saved_size: u64,
     saved_seq: u64,
     checkpointed: Position,
@@ -79,6 +82,7 @@ impl Recorder {
             dirty: false,
             unannounced: false,
             clock_due: false,
+            stderr_room: 0,
             saved_size: 0,
             replaying: false,
             held: Vec::new(),
@@ -173,8 +177,9 @@ impl Recorder {
         std::mem::take(&mut self.state.lock().unheard)
     }
 
-    pub(super) fn begin(&self, id: &str) {
+    pub(super) fn begin(&self, id: &str, keep_stderr: bool) {
         let mut state = self.state.lock();
+        state.stderr_room = if keep_stderr { MOST_STDERR } else { 0 };
         // An earlier owner may have got this far.
         if state.journal.open_turn() != Some(id) {
             state.journal.start_turn(id);
@@ -366,6 +371,20 @@ impl Observer for Recorder {
         match self.open_turn() {
             Some(_) => self.note(None, Note::Notice { text: journal::scrub(text, &self.secrets) }),
             None => self.tell_next_caller(text),
+        }
+    }
+
+    fn agent_stderr(&self, bytes: &[u8]) {
+        let mut state = self.state.lock();
+        if state.stderr_room > 0 && state.journal.open_turn().is_some() {
+            state.stderr_room = state.stderr_room.saturating_sub(bytes.len());
+            drop(state);
+            self.note(
+                None,
+                Note::Stderr {
+                    text: journal::scrub(&String::from_utf8_lossy(bytes), &self.secrets),
+                },
+            );
         }
     }
 

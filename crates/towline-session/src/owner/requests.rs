@@ -23,6 +23,7 @@ pub(super) enum Request {
     Control(Control, Reply<Changed>),
     Close(Reply<()>),
     Status(Reply<Status>),
+    Release(Reply<Status>),
     /// Answered with the turn that took it.
     Steer(Prompt, Reply<Option<PromptId>>),
     Supervise(Box<Job>, Reply<()>),
@@ -50,6 +51,16 @@ impl Shell {
                 self.feed(Input::Control(self.next_control));
             }
             Request::Status(reply) => drop(reply.send(Ok(self.status()))),
+            Request::Release(reply) if self.launch.is_some() => {
+                drop(reply.send(Err(Failure::usage(
+                    "A supervised session keeps its agent until it is closed",
+                ))));
+            }
+            Request::Release(reply) => {
+                let _ = reply.send(Ok(self.status()));
+                self.machine.release();
+                self.feed(Input::Tick);
+            }
             Request::Steer(prompt, reply) => self.steer(prompt, reply),
             Request::Supervise(job, reply) => {
                 let _ = reply.send(self.supervise(Launch::capture(&self.spec, *job)));

@@ -132,6 +132,7 @@ async fn answer(caller: Arc<Caller>, request: Frame) -> Result<Value, RpcError> 
         }
         protocol::FOLLOW => json!({}),
         protocol::STATUS => json!(caller.ask(Request::Status).await?),
+        protocol::RELEASE => json!(caller.ask(Request::Release).await?),
         protocol::APPROVALS => json!(caller.lobby.inbox.list()),
         protocol::ANSWER => {
             let Answering { id, decision } = params(&request)?;

@@ -228,7 +228,12 @@ impl Shell {
 
     fn perform(&mut self, effect: Effect) -> Option<Input> {
         match effect {
-            Effect::Begin(id) => self.recorder.begin(&id),
+            Effect::Begin(id) => {
+                self.recorder.begin(
+                    &id,
+                    self.prompts.get(&id).is_some_and(|held| held.stored.job.keep_stderr),
+                );
+            }
             Effect::Connect => self.connect(),
             Effect::Send(id) => return self.send(&id),
             Effect::CancelTurn => self.cancel_turn.cancel(),
@@ -353,14 +358,12 @@ impl Shell {
         let mut report = match fate {
             Fate::Ran | Fate::NoAgent => self.news.clone(),
             Fate::Withdrawn => Report::withdrawn(),
-            Fate::Closed => {
-                let given_up = self.launch.as_ref().and_then(|launch| launch.failure.as_ref());
-                given_up
-                    .map_or_else(protocol::left_unsent, |why| {
-                        Failure::runtime(why).with_detail("SESSION_FAILED")
-                    })
-                    .into()
-            }
+            Fate::Closed => self
+                .launch
+                .as_ref()
+                .and_then(Launch::failed)
+                .unwrap_or_else(protocol::left_unsent)
+                .into(),
         };
         if let Some(failure) = &mut report.failure {
             failure.detail.get_or_insert_with(|| "QUEUE_RUNTIME_PROMPT_FAILED".into());

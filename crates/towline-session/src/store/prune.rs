@@ -28,13 +28,13 @@ pub struct Pruned {
 }
 
 impl Store {
-    /// Deletes an agent's closed sessions.
-    pub fn prune(&self, agent: &str, prune: &Prune) -> Result<Pruned, StoreError> {
+    /// Deletes an agent's closed sessions, or every agent's.
+    pub fn prune(&self, agent: Option<&str>, prune: &Prune) -> Result<Pruned, StoreError> {
         let old_enough = |head: &Head| {
             let ended = head.closed_at.as_ref().unwrap_or(&head.last_used_at).parse::<Timestamp>();
             prune.before.is_none_or(|before| ended.is_ok_and(|ended| ended < before))
         };
-        let mut sessions = self.heads(Some(agent))?.sessions;
+        let mut sessions = self.heads(agent)?.sessions;
         sessions.retain(|head| head.closed && old_enough(head));
         let mut bytes = 0;
         for head in sessions.iter().filter(|_| !prune.dry_run) {
