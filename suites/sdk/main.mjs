@@ -2,13 +2,15 @@
 
 import { checks as clients } from "./clients.mjs";
 import { checks as demo } from "./demo.mjs";
+import { checks as mcp } from "./mcp.mjs";
+import { checks as remote } from "./remote.mjs";
 import { Sandbox } from "./sandbox.mjs";
 import { checks as validator } from "./validator.mjs";
 
 const [bin, scriptedAgent] = process.argv.slice(2);
 let passed = 0;
 let failed = 0;
-for (const [name, check] of Object.entries({ ...validator, ...demo, ...clients })) {
+for (const [name, check] of Object.entries({ ...validator, ...demo, ...clients, ...mcp, ...remote })) {
   const sandbox = new Sandbox(bin, scriptedAgent);
   try {
     await check(sandbox);

@@ -1,0 +1,213 @@
+"""Workloads for `acpxd`. Streams are taken in as bytes, and parsed once the clock has stopped."""
+
+import base64
+import http.client
+import json
+import os
+import selectors
+import socket
+import statistics
+import struct
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from sandbox import Sandbox, proc_mib, require
+from workloads import Expected, Figure, Figures, Sampler, Workload
+
+CALLS = 21
+ANSWER = b'"id":1,"result":'
+Json = dict[str, Any]
+
+
+class Daemon:
+    def __init__(self, box: Sandbox) -> None:
+        assert box.tools
+        self.box, program = box, box.tools / "acpxd"
+        (box.home / ".acpx").mkdir()
+        config = {"agents": {"bench": {"argv": [str(box.agent)]}}, "defaultAgent": "bench"}
+        (box.home / ".acpx/config.json").write_text(json.dumps(config))
+        self.process = subprocess.Popen([program, "--http-port", "0"], stderr=subprocess.PIPE, env=box.env)
+        assert self.process.stderr
+        self.port = int(self.process.stderr.readline().rpartition(b":")[2])
+        self.bearer = "Bearer " + box.run([program, "--print-token"]).stdout.decode().strip()
+
+    def peak(self) -> Figure:
+        return Figure(proc_mib(self.process.pid, "status", b"VmHWM:"), "MiB")
+
+
+def request(method: str, params: Json) -> bytes:
+    return json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode()
+
+
+def turn(session: str, text: str) -> Json:
+    return {"sessionId": session, "prompt": [{"type": "text", "text": text}]}
+
+
+def tool(name: str, **arguments: object) -> Json:
+    return {"name": name, "arguments": arguments}
+
+
+class Lines:
+    """JSON-RPC on a Unix socket."""
+
+    def __init__(self, path: str) -> None:
+        connection = socket.socket(socket.AF_UNIX)
+        connection.connect(path)
+        self.file = connection.makefile("rwb")
+
+    def call(self, method: str, params: Json) -> Any:
+        self.file.write(request(method, params) + b"\n")
+        self.file.flush()
+        while "method" in (frame := json.loads(self.file.readline())):
+            pass
+        return frame["result"]
+
+
+class WebSocket:
+    def __init__(self, port: int, path: str, bearer: str) -> None:
+        self.socket = socket.create_connection(("127.0.0.1", port))
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        head = [f"GET {path} HTTP/1.1", f"Host: 127.0.0.1:{port}", f"Authorization: {bearer}", "Connection: Upgrade",
+                "Upgrade: websocket", "Sec-WebSocket-Version: 13",
+                f"Sec-WebSocket-Key: {base64.b64encode(os.urandom(16)).decode()}", "", ""]
+        self.socket.sendall("\r\n".join(head).encode())
+        require(b" 101 " in self.socket.recv(4096), "the WebSocket was refused")
+        self.reads: list[bytes] = []
+        self.answered = False
+
+    def send(self, method: str, params: Json) -> None:
+        body, self.answered = request(method, params), False
+        size = bytes([0x80 | len(body)]) if len(body) < 126 else struct.pack("!BH", 0xFE, len(body))
+        self.socket.sendall(b"\x81" + size + bytes(4) + body)
+
+    def take_in(self) -> bool:
+        """Reads once, and says whether the answer has come whole."""
+        self.reads.append(self.socket.recv(1 << 20))
+        require(self.reads[-1], "the WebSocket was closed")
+        self.answered |= ANSWER in b"".join([*(read[-len(ANSWER):] for read in self.reads[-2:-1]), self.reads[-1]])
+        return self.answered and self.reads[-1].endswith(b"}}")
+
+    def messages(self) -> Iterator[Json]:
+        data, at, self.reads = b"".join(self.reads), 0, []
+        while at < len(data):
+            size, at = data[at + 1], at + 2
+            if width := {126: 2, 127: 8}.get(size):
+                size, at = int.from_bytes(data[at:at + width]), at + width
+            yield json.loads(data[at:at + size])
+            at += size
+
+    def call(self, method: str, params: Json) -> Any:
+        self.send(method, params)
+        while not self.take_in():
+            pass
+        return next(message["result"] for message in self.messages() if "result" in message)
+
+    def updates(self) -> list[Json]:
+        """Those of ACP, and those in MCP's log messages."""
+        told = (message.get("params", {}) for message in self.messages())
+        return [update for params in told if (update := params.get("data", params).get("update"))]
+
+
+def over_acp(daemon: Daemon) -> tuple[WebSocket, Callable[[str], None]]:
+    """A connection with a session of its own, and how to prompt that."""
+    link = WebSocket(daemon.port, "/acp", daemon.bearer)
+    session = link.call("session/new", {"cwd": str(daemon.box.cwd), "mcpServers": []})["sessionId"]
+    return link, lambda text: link.send("session/prompt", turn(session, text))
+
+
+HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "bench", "version": "0"}}
+
+
+def new_session(daemon: Daemon) -> Json:
+    return tool("newSession", agentCommand="bench", cwd=str(daemon.box.cwd), holdAgent=True)
+
+
+def over_mcp(daemon: Daemon) -> tuple[WebSocket, Callable[[str], None]]:
+    link = WebSocket(daemon.port, "/mcp", daemon.bearer)
+    link.call("initialize", HELLO)
+    session = link.call("tools/call", new_session(daemon))["content"][0]["text"]
+    return link, lambda text: link.send("tools/call", tool("runPrompt", sessionId=session, text=text))
+
+
+Opener = Callable[[Daemon], tuple[WebSocket, Callable[[str], None]]]
+
+
+def calls(box: Sandbox) -> Sampler:
+    """A one-line turn through each way in, less the same turn on the owner's own socket."""
+    daemon = Daemon(box)
+    local = Lines(str(box.home / ".acpx/towline/daemon/socket"))
+    local.call("initialize", HELLO)
+    session = local.call("tools/call", new_session(daemon))["content"][0]["text"]
+    [lease] = (box.home / ".acpx/queues").glob("*.lock")
+    ping = tool("runPrompt", sessionId=session, text="ping")
+    web = http.client.HTTPConnection("127.0.0.1", daemon.port)
+    headers = {"Authorization": daemon.bearer, "Content-Type": "application/json",
+               "Accept": "application/json, text/event-stream"}
+
+    def post() -> bytes:
+        web.request("POST", "/mcp", request("tools/call", ping), headers)
+        return web.getresponse().read()
+
+    def median(call: Callable[[], object]) -> float:
+        times = []
+        for _ in range(CALLS):
+            start = time.perf_counter()
+            result = call()
+            times.append((time.perf_counter() - start) * 1000)
+            require("end_turn" in str(result), f"the turn gave {result}")
+        return statistics.median(times)
+
+    def on_socket() -> float:
+        owner = Lines(json.loads(lease.read_text())["socketPath"])
+        with owner.file:
+            return median(lambda: owner.call("session/prompt", turn(session, "ping")))
+
+    def on_acp() -> float:
+        link = WebSocket(daemon.port, "/acp", daemon.bearer)
+        with link.socket:
+            link.call("session/resume", {"sessionId": session})
+            return median(lambda: link.call("session/prompt", turn(session, "ping")))
+
+    def sample() -> Figures:
+        floor = on_socket()
+        ways = {"socket": median(lambda: local.call("tools/call", ping)), "http": median(post), "acp": on_acp()}
+        return {f"{way}-adds": Figure(took - floor) for way, took in ways.items()}
+
+    return sample
+
+
+def streams(open_one: Opener, count: int, prompt: str, box: Sandbox) -> Sampler:
+    daemon, expected = Daemon(box), Expected(box, prompt).updates
+    links = [open_one(daemon) for _ in range(count)]
+
+    def sample() -> Figures:
+        start = time.perf_counter()
+        with selectors.DefaultSelector() as selector:
+            for link, send in links:
+                selector.register(link.socket, selectors.EVENT_READ, link)
+                send(prompt)
+            while selector.get_map():
+                require(ready := selector.select(box.timeout), "timed out")
+                for key, _ in ready:
+                    if key.data.take_in():
+                        selector.unregister(key.fileobj)
+        wall = time.perf_counter() - start
+        require(all(link.updates() == expected for link, _ in links), "updates are missing, changed or repeated")
+        return {"rate": Figure(count * len(expected) / wall / 1000, "k/s"), "peak": daemon.peak()}
+
+    return sample
+
+
+def workloads(quick: bool) -> list[Workload]:
+    chunks, sessions = (50_000, 20) if quick else (500_000, 200)
+    setups = {
+        "acpxd-call": calls,
+        f"acpxd-acp-{chunks // 1000}k": partial(streams, over_acp, 1, f"stream {chunks} 64"),
+        "acpxd-mcp-10k": partial(streams, over_mcp, 1, "stream 10000 64"),
+        f"acpxd-acp-x{sessions}": partial(streams, over_acp, sessions, "stream 5000 64"),
+        f"acpxd-mcp-x{sessions}": partial(streams, over_mcp, sessions, "stream 2000 64"),
+    }
+    return [Workload(name, setup, program="acpxd") for name, setup in setups.items()]
