@@ -91,13 +91,15 @@ class WebSocket:
         return self.answered and self.reads[-1].endswith(b"}}")
 
     def messages(self) -> Iterator[Json]:
-        data, at, self.reads = b"".join(self.reads), 0, []
+        data, at, self.reads, message = b"".join(self.reads), 0, [], b""
         while at < len(data):
-            size, at = data[at + 1], at + 2
+            last, size, at = data[at] & 0x80, data[at + 1], at + 2
             if width := {126: 2, 127: 8}.get(size):
                 size, at = int.from_bytes(data[at:at + width]), at + width
-            yield json.loads(data[at:at + size])
-            at += size
+            message, at = message + data[at:at + size], at + size
+            if last:
+                yield json.loads(message)
+                message = b""
 
     def call(self, method: str, params: Json) -> Any:
         self.send(method, params)

@@ -60,6 +60,7 @@ class Visit {
 export const checks = {
   async "acpxd: an ACP client is asked for permission, reconnects, and gets what it missed"(sandbox) {
     const daemon = await sandbox.daemon();
+    /** @type {acp.NewSessionRequest} */
     const place = { cwd: sandbox.cwd, mcpServers: [] };
     const first = new Visit(daemon);
     assert((await first.greet()).agentCapabilities?.loadSession);
@@ -67,6 +68,7 @@ export const checks = {
     /**
      * @param {Visit} visit
      * @param {string} text
+     * @returns {Promise<acp.PromptResponse>}
      */
     const prompt = (visit, text) =>
       visit.agent.request("session/prompt", { sessionId, prompt: [{ type: "text", text }] });

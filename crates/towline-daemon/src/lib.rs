@@ -63,11 +63,19 @@ struct Shared {
     options: Options,
     activity: activity::Activity,
     tokens: mcp::Tokens,
+    /// Held while one is put together, so that turns which end together do not all do so at once.
+    long_replies: tokio::sync::Mutex<()>,
 }
 
 impl Shared {
     fn new(host: Host, options: Options) -> Arc<Self> {
-        Arc::new(Self { host, options, activity: Default::default(), tokens: Default::default() })
+        Arc::new(Self {
+            host,
+            options,
+            activity: Default::default(),
+            tokens: Default::default(),
+            long_replies: Default::default(),
+        })
     }
 
     fn limits(&self) -> Limits {

@@ -6,9 +6,13 @@ use bytes::{Buf, Bytes};
 use futures_util::{SinkExt, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_tungstenite::WebSocketStream;
-use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
+use tokio_tungstenite::tungstenite::protocol::frame::Frame;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::{CloseCode, Data, OpCode};
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error, Message};
+
+/// A longer line is sent in fragments, since a socket's buffer keeps the size of its largest frame.
+const LARGEST_FRAGMENT: usize = 16 << 10;
 
 /// A WebSocket as a stream of lines, one to a text message. Other messages are passed over.
 #[derive(Debug)]
@@ -16,6 +20,8 @@ pub struct WebSocketLines<S> {
     socket: WebSocketStream<S>,
     unread: Bytes,
     unsent: Vec<u8>,
+    /// Some of the line in `unsent` has been sent.
+    continuing: bool,
 }
 
 /// Settings for messages of up to `limit` bytes, under which an idle connection holds little.
@@ -26,7 +32,7 @@ pub fn websocket_config(limit: usize) -> WebSocketConfig {
 
 impl<S> From<WebSocketStream<S>> for WebSocketLines<S> {
     fn from(socket: WebSocketStream<S>) -> Self {
-        Self { socket, unread: Bytes::new(), unsent: Vec::new() }
+        Self { socket, unread: Bytes::new(), unsent: Vec::new(), continuing: false }
     }
 }
 
@@ -69,11 +75,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for WebSocketLines<S> {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         ready!(self.socket.poll_ready_unpin(cx)).map_err(io::Error::other)?;
+        let bytes = &bytes[..bytes.len().min(LARGEST_FRAGMENT - self.unsent.len())];
         let end = memchr::memchr(b'\n', bytes);
         self.unsent.extend_from_slice(&bytes[..end.unwrap_or(bytes.len())]);
-        if end.is_some() {
-            let line = std::mem::take(&mut self.unsent).try_into().map_err(io::Error::other)?;
-            self.socket.start_send_unpin(Message::Text(line)).map_err(io::Error::other)?;
+        if end.is_some() || self.unsent.len() == LARGEST_FRAGMENT {
+            let continuing = std::mem::replace(&mut self.continuing, end.is_none());
+            let kind = OpCode::Data(if continuing { Data::Continue } else { Data::Text });
+            let frame = Frame::message(std::mem::take(&mut self.unsent), kind, end.is_some());
+            self.socket.start_send_unpin(Message::Frame(frame)).map_err(io::Error::other)?;
         }
         Poll::Ready(Ok(end.map_or(bytes.len(), |end| end + 1)))
     }

@@ -16,6 +16,8 @@ use crate::Shared;
 
 /// Of a reply in a result, and of the events in one.
 const LARGEST_RESULT: usize = 4 << 20;
+/// A longer reply is read again once its turn is over, so that hundreds of turns do not each hold one.
+const LARGEST_HELD: usize = 8 << 10;
 const LONGEST_ID: usize = 128;
 
 fn turn_token(session: &str, token: &str) -> String {
@@ -132,6 +134,7 @@ async fn follow(
 ) -> Result<TurnOutcome, Failure> {
     let (files, id) = (reader.files().clone(), outcome.request_id.clone());
     let (mut follower, mut ownerless) = (Follower::new(&files), false);
+    let (start, mut reply_size) = (reader.cursor(), 0);
     let report = loop {
         let before = reader.cursor();
         let event = match reader.next() {
@@ -163,10 +166,10 @@ async fn follow(
         }
         for told in translator.take(&event, Some(&id), [before, reader.cursor()]) {
             match (&told.kind, told.text()) {
-                (_, Some(text)) if outcome.text.len() + text.len() > LARGEST_RESULT => {
-                    outcome.truncated = Some(true)
+                (_, Some(text)) => {
+                    reply_size += text.len();
+                    outcome.text.push_str(if reply_size <= LARGEST_HELD { text } else { "" });
                 }
-                (_, Some(text)) if outcome.truncated.is_none() => outcome.text.push_str(text),
                 (EventKind::Notice { notice }, _) => outcome.notices.push(notice.clone()),
                 _ => {}
             }
@@ -187,11 +190,45 @@ async fn follow(
     if let Some(failure) = report.trespass().or(report.failure.clone()) {
         return Err(failure);
     }
+    if reply_size > LARGEST_HELD {
+        let _alone = shared.long_replies.lock().await;
+        read_reply(Reader::after(&files, Some(start))?, reader.cursor(), &mut outcome).await?;
+    }
     outcome.status = if report.fault().is_some() { "denied" } else { report.status() }.into();
     outcome.notices.extend(report.doubts());
     (outcome.cursor, outcome.permissions) =
         (reader.cursor().encode(files.id()), Some(translator.counts(&report)));
     Ok(TurnOutcome { stop_reason: Some(report.stop_reason), ..outcome })
+}
+
+/// Gives `outcome` its turn's reply, which lies before `end`.
+async fn read_reply(
+    mut reader: Reader,
+    end: Cursor,
+    outcome: &mut TurnOutcome,
+) -> Result<(), Failure> {
+    outcome.text.clear();
+    while reader.cursor() < end {
+        let frame = match reader.next() {
+            Ok(Some(towline_model::Event::Message(frame))) => frame,
+            Ok(Some(_)) | Err(StoreError::Corrupt { .. }) => continue,
+            Ok(None) => break,
+            Err(error) => return Err(error.into()),
+        };
+        let (update, before) = (frame.params().get("update"), outcome.text.len());
+        if reader.request_id() == Some(&outcome.request_id)
+            && update.get("sessionUpdate").is("agent_message_chunk")
+        {
+            update.get("content").get("text").push_to(&mut outcome.text);
+        }
+        if outcome.text.len() > LARGEST_RESULT {
+            outcome.text.truncate(before);
+            outcome.truncated = Some(true);
+            break;
+        }
+        tokio::task::coop::consume_budget().await;
+    }
+    Ok(())
 }
 
 pub(super) async fn watch(
