@@ -1,18 +1,15 @@
 //! The `acpxd` program.
 
-use std::net::ToSocketAddrs;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
-use tokio_util::sync::CancellationToken;
 use towline_acp::Mode;
-use towline_daemon::{Http, Options, Server, StartError, Tls};
+use towline_daemon::{Http, Options, Server, StartError};
 use towline_model::Failure;
-use towline_process::Interrupts;
 use towline_session::Host;
 
 use crate::exit::{self, cannot_print};
+use crate::listening::{Exposure, resolve, stop_signal};
 use crate::{console, roles, runtime};
 
 const BROWSE_TIME: Duration = Duration::from_secs(3);
@@ -38,21 +35,11 @@ struct Cli {
     /// Listen at this address
     #[arg(long, value_name = "HOST", default_value = "127.0.0.1", requires = "http_port")]
     http_host: String,
-    /// Speak TLS with this chain of certificates (PEM)
-    #[arg(long, value_name = "FILE", requires_all = ["tls_key", "http_port"])]
-    tls_cert: Option<PathBuf>,
-    /// Its private key (PEM)
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
-    /// A proxy in front provides TLS
-    #[arg(long, requires = "http_port", conflicts_with = "tls_cert")]
-    behind_proxy: bool,
+    #[command(flatten)]
+    exposure: Exposure,
     /// Also accept this name in Host; may be repeated
     #[arg(long, value_name = "NAME", requires = "http_port")]
     allow_host: Vec<String>,
-    /// Accept this web Origin; may be repeated
-    #[arg(long, value_name = "ORIGIN", requires = "http_port")]
-    allow_origin: Vec<String>,
     /// The most that callers get [default: remotePermissions in the config, else approve-reads]
     #[arg(long, value_enum, value_name = "MODE")]
     permissions: Option<Permissions>,
@@ -111,7 +98,7 @@ async fn run(cli: Cli) -> Result<(), Failure> {
         return Ok(());
     }
     towline_process::local::allow_descriptors(DESCRIPTORS);
-    let mut interrupts = Interrupts::catch().map_err(Failure::runtime)?;
+    let stop = stop_signal()?;
     let server = match Server::bind(host, options).await {
         Ok(server) => server,
         Err(StartError::Failed(failure)) => return Err(failure),
@@ -128,24 +115,18 @@ async fn run(cli: Cli) -> Result<(), Failure> {
         }
     };
     report(&match server.address() {
-        Some(address) => format!(
-            "listening at {}://{address}",
-            if cli.tls_cert.is_some() { "https" } else { "http" }
-        ),
+        Some(address) => format!("listening at {}", cli.exposure.url(address)),
         None => "listening on the local socket".into(),
     });
-    let stop = CancellationToken::new();
-    let mut serving = std::pin::pin!(server.serve(stop.clone()));
-    tokio::select! {
-        () = &mut serving => return Ok(()),
-        _ = interrupts.next() => stop.cancel(),
-    }
-    serving.await;
+    server.serve(stop).await;
     Ok(())
 }
 
 impl Cli {
     fn options(&self, host: &Host) -> Result<Options, Failure> {
+        if self.http_port.is_none() && self.exposure != Exposure::default() {
+            return Err(Failure::usage("TLS, proxies and origins need --http-port"));
+        }
         let configured = Options::new(&host.config()?);
         let permissions = self.permissions.map(|mode| match mode {
             Permissions::ApproveAll => Mode::ApproveAll,
@@ -163,18 +144,16 @@ impl Cli {
     }
 
     fn http(&self, port: u16) -> Result<Http, Failure> {
-        let found = (self.http_host.trim_matches(['[', ']']), port)
-            .to_socket_addrs()
-            .map(|mut all| all.next());
-        let address = found.ok().flatten().ok_or_else(|| {
+        let address = resolve((self.http_host.trim_matches(['[', ']']), port));
+        let address = address.ok_or_else(|| {
             Failure::usage(format_args!("--http-host {} is no address", self.http_host))
         })?;
-        let tls = match self.tls_cert.clone().zip(self.tls_key.clone()) {
-            Some((certificate, key)) => Tls::Files { certificate, key },
-            None if self.behind_proxy => Tls::Proxy,
-            None => Tls::None,
-        };
         let hosts = self.allow_host.iter().chain([&self.http_host]).cloned().collect();
-        Ok(Http { address, tls, hosts, origins: self.allow_origin.clone() })
+        Ok(Http {
+            address,
+            tls: self.exposure.tls(),
+            hosts,
+            origins: self.exposure.allow_origin.clone(),
+        })
     }
 }

@@ -6,6 +6,7 @@ mod consent;
 mod console;
 mod demo;
 mod exit;
+mod listening;
 mod print;
 mod prompt_input;
 mod roles;

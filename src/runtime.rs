@@ -2,11 +2,21 @@
 
 use std::io;
 
+use tokio::runtime::Builder;
 use towline_process::Guard;
 
 /// Runs `work` on this thread.
 pub(crate) fn run<T>(work: impl Future<Output = T>) -> io::Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    run_on(Builder::new_current_thread(), work)
+}
+
+/// Runs `work` with a thread for each core.
+pub(crate) fn run_parallel<T>(work: impl Future<Output = T>) -> io::Result<T> {
+    run_on(Builder::new_multi_thread(), work)
+}
+
+fn run_on<T>(mut builder: Builder, work: impl Future<Output = T>) -> io::Result<T> {
+    let runtime = builder.enable_all().build()?;
     let result = runtime.block_on(work);
     // A thread may be blocked on a terminal that nobody will answer.
     runtime.shutdown_background();

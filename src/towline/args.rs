@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use jiff::{Span, Timestamp, ZonedDateTime, civil};
-use towline_acp::Mode;
+use towline_acp::{Mode, Rules};
 use towline_model::Failure;
 use towline_session::config::read_policy;
-use towline_session::owner::Job;
 
-/// See, steer and approve every coding agent on this machine.
+/// See, steer and approve every coding agent on this machine, and on a tower's nodes.
 ///
 /// A SESSION is a name, an id, or the start of an id. Sessions that acpx made count too.
 #[derive(Parser)]
@@ -26,7 +25,7 @@ pub(super) struct Cli {
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// Start a supervised session, or rejoin the one of that name, and attach
-    Run(Run),
+    Run(Box<Run>),
     /// List sessions (the default)
     Ps {
         /// Terminated ones too, and every stopped one
@@ -88,6 +87,8 @@ pub(super) enum Command {
         #[arg(long, conflicts_with = "session")]
         agent: Option<String>,
     },
+    #[command(flatten)]
+    Tower(super::tower::Command),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -116,6 +117,21 @@ pub(super) struct Run {
     /// Take the MCP servers from this file
     #[arg(long, value_name = "FILE")]
     pub(super) mcp_config: Option<PathBuf>,
+    /// Run on this node of the tower
+    #[arg(long, conflicts_with = "mcp_config")]
+    pub(super) node: Option<String>,
+    /// Run on the least loaded node with this label, KEY or KEY=VALUE; may be repeated
+    #[arg(long, value_parser = label, conflicts_with = "mcp_config")]
+    pub(super) label: Vec<(String, String)>,
+    /// The tower's domain for it [default: default]
+    #[arg(long)]
+    pub(super) domain: Option<String>,
+    /// The tower's profile for it [default: the active one]
+    #[arg(short, long)]
+    pub(super) profile: Option<String>,
+    /// Keep it from the tower
+    #[arg(long, conflicts_with_all = ["node", "label", "domain", "profile"])]
+    pub(super) local: bool,
     #[command(flatten)]
     pub(super) permissions: Permissions,
 }
@@ -162,18 +178,15 @@ pub(super) struct Permissions {
 }
 
 impl Permissions {
-    /// Changes only what was given.
-    pub(super) fn apply(&self, job: &mut Job, here: &Path) -> Result<(), Failure> {
+    /// What was given.
+    pub(super) fn read(&self, here: &Path) -> Result<(Option<Mode>, Option<Rules>), Failure> {
         let modes = [
             (self.approve_all, Mode::ApproveAll),
             (self.approve_reads, Mode::ApproveReads),
             (self.deny_all, Mode::DenyAll),
         ];
-        job.mode = modes.into_iter().find(|(given, _)| *given).map_or(job.mode, |(_, mode)| mode);
-        if let Some(policy) = &self.policy {
-            job.rules = read_policy(policy, here)?;
-        }
-        Ok(())
+        let rules = self.policy.as_ref().map(|policy| read_policy(policy, here)).transpose()?;
+        Ok((modes.into_iter().find(|(given, _)| *given).map(|(_, mode)| mode), rules))
     }
 }
 
@@ -253,12 +266,18 @@ fn name(value: &str) -> Result<String, &'static str> {
     }
 }
 
-fn duration(value: &str) -> Result<Duration, &'static str> {
-    let span = || value.trim().parse::<jiff::SignedDuration>().ok().map(|span| span.as_secs_f64());
+pub(super) fn label(value: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = value.split_once('=').unwrap_or((value, ""));
+    Ok((name(key)?, value.trim().to_owned()))
+}
+
+pub(super) fn duration(value: &str) -> Result<Duration, &'static str> {
+    let days = jiff::SpanRelativeTo::days_are_24_hours();
+    let span = || value.trim().parse::<Span>().ok()?.total((jiff::Unit::Second, days)).ok();
     let seconds = value.trim().parse().ok().or_else(span);
     seconds
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-        .ok_or("give seconds, or a span such as 90s or 10m")
+        .ok_or("give seconds, or a span such as 90s, 10m or 30d")
 }
 
 /// A date or a time with no offset is local.

@@ -1,5 +1,7 @@
 //! `approvals`, `approve` and `deny`.
 
+use std::collections::HashMap;
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use towline_model::{Approval, Decision, Failure, tool};
@@ -7,29 +9,49 @@ use towline_model::{Approval, Decision, Failure, tool};
 use super::show::{self, Tone};
 use super::{Context, notice};
 
+/// A question, with its session's name.
+type Named = (Approval, Option<String>);
+
 pub(super) async fn list(context: &Context, session: Option<String>) -> Result<u8, Failure> {
-    let approvals = match session {
-        Some(word) => context.host.files(&context.find(&word)?).approvals().await,
-        None => context.host.approvals().await,
-    };
+    let mut approvals = Vec::new();
+    if let Some(word) = session {
+        let session = context.find(&word).await?;
+        approvals.extend(
+            session
+                .standing()
+                .await?
+                .approvals
+                .into_iter()
+                .map(|approval| (approval, session.name.clone())),
+        );
+    } else {
+        let (listing, mut names) = (context.fleet.approvals().await, HashMap::new());
+        listing.problems.iter().for_each(notice);
+        for approval in listing.items {
+            if !names.contains_key(&approval.session) {
+                names.insert(
+                    approval.session.clone(),
+                    context.fleet.name_of(&approval.session).await,
+                );
+            }
+            let name = names[&approval.session].clone();
+            approvals.push((approval, name));
+        }
+    }
     if approvals.is_empty() && !context.json {
         notice("no question is waiting");
     }
-    context.answer(&as_json(context, &approvals), || as_text(context, &approvals))
+    context.answer(&as_json(&approvals), || as_text(context, &approvals))
 }
 
-fn session_name(context: &Context, approval: &Approval) -> Option<String> {
-    context.host.store.files(&approval.session).head().ok()??.name
-}
-
-pub(super) fn as_json(context: &Context, approvals: &[Approval]) -> Vec<Value> {
-    let each = approvals.iter().map(|approval| {
+pub(super) fn as_json(approvals: &[Named]) -> Vec<Value> {
+    let each = approvals.iter().map(|(approval, name)| {
         let (question, request) = (approval.question(), approval.request.json());
         let diffs = tool::diffs(&question.call).into_iter();
         json!({
             "id": approval.id,
             "session": approval.session,
-            "name": session_name(context, approval),
+            "name": name,
             "title": approval.title,
             "kind": question.kind(),
             "askedAt": approval.asked_at,
@@ -42,11 +64,10 @@ pub(super) fn as_json(context: &Context, approvals: &[Approval]) -> Vec<Value> {
     each.collect()
 }
 
-pub(super) fn as_text(context: &Context, approvals: &[Approval]) -> String {
+pub(super) fn as_text(context: &Context, approvals: &[Named]) -> String {
     let (paint, now) = (context.paint, Timestamp::now());
-    let each = approvals.iter().map(|approval| {
-        let (id, name) =
-            (&approval.id, session_name(context, approval).unwrap_or(approval.session.clone()));
+    let each = approvals.iter().map(|(approval, name)| {
+        let (id, name) = (&approval.id, name.as_ref().unwrap_or(&approval.session));
         let age = show::span(show::seconds_since(&approval.asked_at, now).unwrap_or(0));
         let mut text = format!(
             "{}  {}  {}\n",
@@ -73,7 +94,7 @@ pub(super) async fn deny(context: &Context, id: &str) -> Result<u8, Failure> {
 }
 
 async fn answer(context: &Context, id: &str, decision: Decision) -> Result<u8, Failure> {
-    let approval = context.host.answer(id.trim(), &decision).await?;
+    let approval = context.fleet.answer(id.trim(), &decision).await?;
     let done = match &decision {
         Decision::Approve => "approved".to_owned(),
         Decision::Deny => "denied".to_owned(),

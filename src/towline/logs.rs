@@ -4,13 +4,12 @@ use std::fmt::Write;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use towline_client::{Feed, From};
 use towline_model::{Failure, Happening, Report, Step, time_text, tool};
-use towline_session::store::Head;
-use towline_session::{Follower, History};
 
 use super::args::Logs;
 use super::show::{self, Layout, Page, Paint, Tone};
-use super::{Context, label, turns};
+use super::{Context, turns};
 use crate::console::harmless_line;
 use crate::exit::INTERRUPTED;
 use crate::stage::{Cut, Stage};
@@ -42,40 +41,40 @@ enum Form {
 }
 
 pub(super) async fn run(context: &Context, args: Logs) -> Result<u8, Failure> {
-    let head = context.find(&args.session)?;
+    let session = context.find(&args.session).await?;
     let mut printer = Printer::new(context, args.full);
     // A turn with no time was over by the time that its session was last used.
-    let since = |time: Timestamp| (time_text(time), head.last_used_at >= time_text(time));
+    let since = |time: Timestamp| (time_text(time), session.last_used_at >= time_text(time));
     printer.since = args.since.map(since);
     if args.markdown {
         printer.form = Form::Markdown { full: args.full };
-        let (name, cwd) =
-            (harmless_line(label(&head)), harmless_line(&head.cwd.to_string_lossy()).into_owned());
+        let (name, cwd) = (
+            harmless_line(session.label()),
+            harmless_line(&session.cwd.to_string_lossy()).into_owned(),
+        );
         context.print(&format!("# {name}\n\nIn {}.\n", code(&cwd)))?;
     } else if context.json && !args.follow {
         printer.form = Form::Json(Some(false));
     }
-    let history = History::whole(&context.host.files(&head))?;
-    print(context, &head, history, printer, if args.follow { End::Session } else { End::Now }).await
+    let feed = session.feed(From::Start, false).await?;
+    print(feed, printer, if args.follow { End::Session } else { End::Now }).await
 }
 
 pub(super) async fn print(
-    context: &Context,
-    head: &Head,
-    mut history: History,
+    mut feed: Feed<'_>,
     mut printer: Printer,
     end: End,
 ) -> Result<u8, Failure> {
     let mut stage = Stage::open()?;
-    let (stdout, mut follower) = (stage.stdout.clone(), Follower::new(&context.host.files(head)));
+    let stdout = stage.stdout.clone();
     let (mut told, mut text) = (Vec::new(), String::new());
     let printing = async {
         loop {
-            let last_round = matches!(end, End::Now) || follower.is_over();
-            let owned = matches!(end, End::Turn(_)) && follower.is_owned();
-            let more = history.read(&mut told)?;
+            let last_round = matches!(end, End::Now) || feed.is_over();
+            let owned = matches!(end, End::Turn(_)) && feed.is_owned();
+            let more = feed.read(&mut told).await?;
             if last_round && !more {
-                history.give_up_on_tools(&mut told);
+                feed.give_up_on_tools(&mut told);
             }
             let ended = told.iter().find_map(|happening| match (&happening.step, &end) {
                 (Step::Ended(report), End::Turn(id)) if happening.turn.as_deref() == Some(id) => {
@@ -92,13 +91,16 @@ pub(super) async fn print(
             match (ended, &end) {
                 (Some(code), _) => return Ok(code),
                 _ if more => tokio::task::yield_now().await,
-                (_, End::Turn(id))
-                    if !owned && !context.host.will_run(history.reader().files(), id).await? =>
-                {
+                (_, End::Turn(id)) if !owned && !feed.will_run(id).await? => {
                     return Report::outcome_unknown().fault().map_or(Ok(1), Err);
                 }
-                _ if last_round => return Ok(0),
-                _ => follower.changed().await,
+                _ if last_round => {
+                    feed.trouble().inspect(|trouble| {
+                        super::notice(format_args!("there may be more, since {trouble}"))
+                    });
+                    return Ok(0);
+                }
+                _ => feed.changed().await,
             }
         }
     };

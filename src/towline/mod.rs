@@ -10,6 +10,7 @@ mod ps;
 mod run;
 mod search;
 mod show;
+mod tower;
 mod turns;
 mod usage;
 
@@ -20,8 +21,9 @@ use clap::{CommandFactory, Parser};
 use serde::Serialize;
 use show::Paint;
 use towline_acp::wire;
+use towline_client::{Fleet, Session};
 use towline_model::Failure;
-use towline_session::store::{Head, StoreError};
+use towline_session::store::StoreError;
 use towline_session::{Gateway, Host, Limits};
 
 use crate::exit::{self, INTERRUPTED, cannot_print};
@@ -37,33 +39,41 @@ pub fn main() -> u8 {
     let Cli { command, json } = Cli::parse();
     let command = command.unwrap_or(Command::Ps { all: false });
     let starts_agent = matches!(command, Command::Agents { .. } | Command::Doctor { .. });
+    let serves = matches!(command, Command::Tower(tower::Command::Tower(_)));
     let work = async { dispatch(&Context::new(json)?, command).await };
-    let ended = if starts_agent { runtime::run_guarded(work) } else { runtime::run(work) };
+    let ended = match () {
+        () if starts_agent => runtime::run_guarded(work),
+        () if serves => runtime::run_parallel(work),
+        () => runtime::run(work),
+    };
     ended.map_err(Failure::runtime).flatten().unwrap_or_else(|failure| fail(&failure, json))
 }
 
 async fn dispatch(context: &Context, command: Command) -> Result<u8, Failure> {
     match command {
-        Command::Run(args) => run::run(context, args).await,
+        Command::Run(args) => run::run(context, *args).await,
         Command::Fork(args) => run::fork(context, args).await,
         Command::Ps { all } => ps::run(context, all).await,
-        Command::Attach { session } => attach::run(context, &context.find(&session)?, None).await,
-        Command::Send(args) => turns::send(context, args).await,
-        Command::Queue { session } => turns::queue(context, &context.find(&session)?).await,
-        Command::Cancel { session, turn } => {
-            turns::cancel(context, &context.find(&session)?, turn).await
+        Command::Attach { session } => {
+            attach::run(context, &context.find(&session).await?, None).await
         }
-        Command::Stop { session } => turns::stop(context, &context.find(&session)?).await,
+        Command::Send(args) => turns::send(context, args).await,
+        Command::Queue { session } => turns::queue(context, &context.find(&session).await?).await,
+        Command::Cancel { session, turn } => {
+            turns::cancel(context, &context.find(&session).await?, turn).await
+        }
+        Command::Stop { session } => turns::stop(context, &context.find(&session).await?).await,
         Command::Wait(args) => turns::wait(context, args).await,
         Command::Approvals { session } => inbox::list(context, session).await,
         Command::Approve { id, option } => inbox::approve(context, &id, option).await,
         Command::Deny { id } => inbox::deny(context, &id).await,
         Command::Logs(args) => logs::run(context, args).await,
         Command::Search { text, limit } => search::run(context, &text.join(" "), limit),
-        Command::Usage(args) => usage::run(context, &args),
+        Command::Usage(args) => usage::run(context, &args).await,
         Command::Agents { command } => agents::run(context, command).await,
         Command::Doctor { agent } => doctor::run(context, agent).await,
         Command::Acp { session, agent } => bridge(context, session, agent).await,
+        Command::Tower(command) => tower::run(context, command).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "towline", &mut script);
@@ -77,19 +87,23 @@ async fn bridge(
     session: Option<String>,
     agent: Option<String>,
 ) -> Result<u8, Failure> {
-    let session =
-        session.map(|word| context.find(&word)).transpose()?.map(|head| head.acpx_record_id);
     let stdout = towline_process::stdout_writer().map_err(cannot_print)?;
     let (client, inbox) = wire::connect(tokio::io::stdin(), stdout, wire::Options::default());
-    Gateway { host: context.host.clone(), session, agent, limits: Limits::NONE }
-        .serve(client, inbox)
-        .await;
+    match session {
+        Some(word) => context.find(&word).await?.bridge(client, inbox).await?,
+        None => {
+            Gateway { host: context.host.clone(), session: None, agent, limits: Limits::NONE }
+                .serve(client, inbox)
+                .await
+        }
+    }
     Ok(0)
 }
 
 /// What every command has.
 struct Context {
     host: Host,
+    fleet: Fleet,
     here: PathBuf,
     json: bool,
     paint: Paint,
@@ -99,11 +113,12 @@ impl Context {
     fn new(json: bool) -> Result<Self, Failure> {
         // Only `run` needs a directory that still exists.
         let here = std::env::current_dir().unwrap_or_default();
-        Ok(Self { host: Host::local()?, here, json, paint: Paint::for_stdout() })
+        let host = Host::local()?;
+        Ok(Self { fleet: Fleet::new(host.clone()), host, here, json, paint: Paint::for_stdout() })
     }
 
-    fn find(&self, word: &str) -> Result<Head, Failure> {
-        self.host.find(word, Some(&self.here))
+    async fn find(&self, word: &str) -> Result<Session, Failure> {
+        self.fleet.find(word, &self.here).await
     }
 
     /// Prints text in which whatever came from outside has been through [`Paint`].
@@ -135,11 +150,6 @@ fn fail(failure: &Failure, json: bool) -> u8 {
         failure.context.iter().for_each(notice);
     }
     exit::code_of(failure.code)
-}
-
-/// What a person calls the session.
-fn label(head: &Head) -> &str {
-    head.name.as_deref().unwrap_or(&head.acpx_record_id)
 }
 
 /// Awaits `work`, with a spinner on a terminal once that has taken a while. Ctrl-C gives up on it.

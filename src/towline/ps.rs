@@ -2,12 +2,13 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
+use towline_model::api::SESSION_PREFIX;
 use towline_model::text::{cut, inline};
 use towline_model::{Failure, State};
 use towline_session::Row;
 
 use super::show::{self, Price, Tone};
-use super::{Context, mention, notice};
+use super::{Context, notice};
 
 /// Stopped sessions pile up, and would push the live ones off the screen.
 const MOST_STOPPED: usize = 15;
@@ -28,9 +29,9 @@ fn costs(row: &Row) -> impl Iterator<Item = (&String, &f64)> {
 }
 
 pub(super) async fn run(context: &Context, all: bool) -> Result<u8, Failure> {
-    let (listing, now, paint) = (context.host.list(all).await?, Timestamp::now(), context.paint);
-    mention(&listing.unreadable);
-    let mut rows = listing.sessions;
+    let (listing, now, paint) = (context.fleet.list(all).await?, Timestamp::now(), context.paint);
+    listing.problems.iter().for_each(notice);
+    let mut rows = listing.items;
     let quiet = |row: &Row| show::seconds_since(&row.last_frame_at, now);
     if context.json {
         let lines = rows.iter().map(|row| Line {
@@ -56,11 +57,15 @@ pub(super) async fn run(context: &Context, all: bool) -> Result<u8, Failure> {
             paint.line(Tone::Plain, short_id(&row.id, &ids)),
             or_dash(row.name.clone()),
             paint.line(Tone::Plain, &cut(&row.agent, 24)),
-            paint.line(row.status.state.into(), row.status.state.name()),
+            if row.node_away {
+                paint.line(Tone::Yellow, "away")
+            } else {
+                paint.line(row.status.state.into(), row.status.state.name())
+            },
             or_dash(Some(row.status.queued.to_string()).filter(|_| row.status.queued > 0)),
             or_dash(quiet(row).map(show::span)),
             or_dash(show::money(costs(row))),
-            paint.line(Tone::Plain, &show::place(&row.cwd)),
+            paint.line(Tone::Plain, &show::place_on(row.node.as_deref(), &row.cwd)),
         ]
     });
     context.print(&show::table(
@@ -88,5 +93,8 @@ fn short_id<'a>(id: &'a str, sorted: &[String]) -> &'a str {
     let neighbours = [at.checked_sub(1), Some(at + 1)].into_iter().filter_map(|at| sorted.get(at?));
     let shared =
         neighbours.map(|other| id.bytes().zip(other.bytes()).take_while(|(a, b)| a == b).count());
-    &id[..id.ceil_char_boundary(SHORT_ID.max(shared.max().unwrap_or(0) + 1))]
+    &id[..id.ceil_char_boundary(
+        (SHORT_ID + if id.starts_with(SESSION_PREFIX) { SESSION_PREFIX.len() } else { 0 })
+            .max(shared.max().unwrap_or(0) + 1),
+    )]
 }

@@ -21,9 +21,12 @@ struct Line<'a> {
     price: Price<'a>,
 }
 
-pub(super) fn run(context: &Context, args: &Usage) -> Result<u8, Failure> {
+pub(super) async fn run(context: &Context, args: &Usage) -> Result<u8, Failure> {
     let (host, since) = (&context.host, args.since.map(time_text));
-    let only = args.session.as_deref().map(|word| context.find(word)).transpose()?;
+    let only = match &args.session {
+        Some(word) => Some(context.find(word).await?.head()?.clone()),
+        None => None,
+    };
     let listing = host
         .store
         .meters(|session| only.as_ref().is_none_or(|only| only.acpx_record_id == session.id))?;

@@ -22,4 +22,5 @@ mod steering;
 mod storage;
 mod supervision;
 mod terminal;
+mod tower;
 mod trust;

@@ -1,4 +1,5 @@
-//! `acpxd`: this machine's sessions over MCP and over remote ACP, and the restarts of supervised ones.
+//! `acpxd`: this machine's sessions over MCP and over remote ACP, the restarts of supervised ones, and
+//! the link to a tower.
 //!
 //! It holds sessions only through their owners, so its death disturbs no turn. To host it in another
 //! program, see `examples/hosted.rs`.
@@ -7,17 +8,20 @@ mod activity;
 mod advert;
 mod http;
 mod mcp;
+mod node;
 mod server;
 mod singleton;
 mod token;
 
 use std::sync::Arc;
 
-pub use http::{Http, Tls};
+pub use http::Http;
 pub use mcp::{serve_mcp, version};
+pub use node::serve_agent_tools;
 pub use server::{Server, StartError};
 pub use token::token;
 use towline_acp::Mode;
+pub use towline_http::Tls;
 use towline_session::config::Config;
 use towline_session::{Host, Limits};
 
@@ -63,6 +67,8 @@ struct Shared {
     options: Options,
     activity: activity::Activity,
     tokens: mcp::Tokens,
+    /// Whoever has joined a tower or shared a session connects to the socket, which changes this.
+    knocks: tokio::sync::watch::Sender<()>,
     /// Held while one is put together, so that turns which end together do not all do so at once.
     long_replies: tokio::sync::Mutex<()>,
 }
@@ -74,12 +80,17 @@ impl Shared {
             options,
             activity: Default::default(),
             tokens: Default::default(),
+            knocks: Default::default(),
             long_replies: Default::default(),
         })
     }
 
     fn limits(&self) -> Limits {
-        Limits { mode: self.options.permissions, any_command: false }
+        Limits {
+            mode: self.options.permissions,
+            any_command: false,
+            set_by: "`remotePermissions` in ~/.acpx/config.json",
+        }
     }
 
     fn trace(&self, line: std::fmt::Arguments<'_>) {

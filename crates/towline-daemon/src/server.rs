@@ -7,18 +7,19 @@ use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use towline_http::Port;
 use towline_model::Failure;
 use towline_process::local::{self, Listener};
 use towline_session::Host;
 
 use crate::advert::Advert;
-use crate::http::Port;
+use crate::http::{self, Guard};
 use crate::singleton::Singleton;
 use crate::{MOST_CONNECTIONS, Options, Shared, mcp};
 
 const QUIET: Duration = Duration::from_secs(10);
 /// Out of descriptors, most likely, which trying again at once would not cure.
-pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// Why a daemon did not start.
 #[derive(Debug, thiserror::Error)]
@@ -41,17 +42,21 @@ pub struct Server {
     shared: Arc<Shared>,
     socket: Listener,
     port: Option<Port>,
+    guard: Option<Arc<Guard>>,
     lock: Singleton,
 }
 
 impl Server {
     /// Needs a Tokio runtime.
     pub async fn bind(host: Host, options: Options) -> Result<Self, StartError> {
-        options.http.as_ref().map(crate::Http::check).transpose()?;
+        options.http.as_ref().map(|http| http.tls.check(http.address)).transpose()?;
         let lock = Singleton::take(&host.home, options.on_demand).await?;
-        let port = match &options.http {
-            Some(http) => Some(Port::bind(http, crate::token(&host.home)?).await?),
-            None => None,
+        let (guard, port) = match &options.http {
+            Some(http) => {
+                let guard = Guard::new(http, crate::token(&host.home)?);
+                (Some(Arc::new(guard)), Some(Port::bind(http.address, &http.tls).await?))
+            }
+            None => (None, None),
         };
         let path = host.home.daemon_socket();
         let listening =
@@ -63,7 +68,7 @@ impl Server {
             Failure::runtime(format_args!("Cannot listen at {}: {e}", path.display()))
         })?;
         lock.publish(port.as_ref().map(|port| port.address.port()), options.on_demand);
-        Ok(Self { shared: Shared::new(host, options), socket, port, lock })
+        Ok(Self { shared: Shared::new(host, options), socket, port, guard, lock })
     }
 
     /// Where it serves HTTP, if it does.
@@ -85,8 +90,15 @@ impl Server {
                 .ok()
         });
         let http = async {
-            match &self.port {
-                Some(port) => port.serve(shared, &stop).await,
+            match self.port.as_ref().zip(self.guard.as_ref()) {
+                Some((port, guard)) => {
+                    port.serve(
+                        http::routes(shared, guard, &stop),
+                        MOST_CONNECTIONS,
+                        http::too_many(),
+                    )
+                    .await
+                }
                 None => std::future::pending().await,
             }
         };
@@ -94,7 +106,9 @@ impl Server {
             loop {
                 shared.activity.lapse(QUIET).await;
                 // Whoever has just made a session may have seen us running.
-                if !shared.host.has_supervised() {
+                if !shared.host.has_supervised()
+                    && !matches!(shared.host.home.membership(), Ok(Some(_)))
+                {
                     return;
                 }
             }
@@ -105,6 +119,7 @@ impl Server {
             () = shared.host.supervise_all(&shared.activity.sessions, options.report) => {}
             () = self.serve_socket(&stop) => {}
             () = http => {}
+            () = crate::node::stay_linked(shared) => {}
         }
         let _ = std::fs::remove_file(shared.host.home.daemon_socket());
         drop((self.socket, self.port, self.lock));
@@ -120,6 +135,7 @@ impl Server {
                 tokio::time::sleep(ACCEPT_PAUSE).await;
                 continue;
             };
+            self.shared.knocks.send_replace(());
             while clients.try_join_next().is_some() {}
             if clients.len() < MOST_CONNECTIONS {
                 let (reader, writer) = stream.into_split();
@@ -131,7 +147,7 @@ impl Server {
                 ));
             } else {
                 // The answer to the `initialize` that is coming.
-                let error = serde_json::json!({"code": -32000, "message": crate::http::too_many()});
+                let error = serde_json::json!({"code": -32000, "message": http::too_many()});
                 let _ = stream
                     .write_all(
                         format!(

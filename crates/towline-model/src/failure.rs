@@ -135,3 +135,31 @@ impl Failure {
         self
     }
 }
+
+/// The key of a JSON-RPC error's data that holds the whole failure.
+const RPC_KEY: &str = "towline/failure";
+
+impl From<Failure> for RpcError {
+    fn from(failure: Failure) -> Self {
+        let own = match failure.code {
+            Code::Usage => Self::INVALID_PARAMS,
+            Code::NoSession => Self::NOT_FOUND,
+            _ => Self::INTERNAL,
+        };
+        let code = failure.agent_error.as_ref().map_or(own, |error| error.code);
+        let data = Some(Box::new(serde_json::json!({RPC_KEY: failure})));
+        Self { code, message: failure.message.clone(), data }
+    }
+}
+
+impl Failure {
+    /// The failure that `error` was made from, if it was.
+    pub fn within(error: &RpcError) -> Option<Self> {
+        Self::deserialize(&error.data.as_ref()?[RPC_KEY]).ok()
+    }
+
+    /// Whether it has this finer code.
+    pub fn is(&self, detail: &str) -> bool {
+        self.detail.as_deref() == Some(detail)
+    }
+}

@@ -12,7 +12,7 @@ use towline_acp::{Cost, Usage};
 use crate::Event;
 
 /// What some turns used.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Spend {
     /// How many turns reached an agent.

@@ -1,11 +1,15 @@
 //! How a session stands, and what it wants of a person.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use towline_acp::Question;
+use serde_json::Value;
 use towline_acp::json::JsonBuf;
+use towline_acp::{Mode, Question};
 
 /// What a session is doing. Those that most need a look come first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
     /// A permission question is open.
@@ -41,7 +45,7 @@ impl State {
 }
 
 /// How a session stands now.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Status {
     /// What it is doing.
@@ -58,8 +62,36 @@ pub struct Status {
     pub error: Option<String>,
 }
 
+/// All that a viewer needs of a session beside its history.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Standing {
+    /// What it is doing.
+    pub status: Status,
+    /// Its open questions, oldest first.
+    pub approvals: Vec<Approval>,
+    /// Its waiting prompts, oldest first.
+    pub queue: Vec<WaitingPrompt>,
+    /// ACP's `configOptions`.
+    pub options: Value,
+    /// Whether its agent is restarted when it dies.
+    pub supervised: bool,
+}
+
+/// A prompt that was accepted and has not been sent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct WaitingPrompt {
+    /// Its turn's id.
+    pub id: String,
+    /// What it says.
+    pub text: String,
+    /// What it will run under.
+    #[schemars(with = "String")]
+    pub permissions: Mode,
+}
+
 /// A permission question that waits for a person.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Approval {
     /// Our own id for it.
@@ -71,6 +103,7 @@ pub struct Approval {
     /// When it asked.
     pub asked_at: String,
     /// The parameters of `session/request_permission`, with all that is known of the call.
+    #[schemars(with = "Value")]
     pub request: JsonBuf,
 }
 

@@ -2,6 +2,8 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use crate::store::{At, StoreError};
+
 /// `~/.acpx`. What acpx also reads is at its top; what only Towline does is under `towline/`.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Home(PathBuf);
@@ -67,4 +69,18 @@ fn staged(path: &Path) -> io::Result<tempfile::NamedTempFile> {
         path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     towline_process::create_private_folder(folder)?;
     tempfile::NamedTempFile::new_in(folder)
+}
+
+/// One of our own JSON files, if it is there.
+pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Option<T>, StoreError> {
+    let Some(json) = std::fs::read(path).if_present(path)? else { return Ok(None) };
+    serde_json::from_slice(&json).map_err(io::Error::other).at(path)
+}
+
+/// As [`write_private`], for [`read_json`].
+pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<(), StoreError> {
+    serde_json::to_vec(value)
+        .map_err(Into::into)
+        .and_then(|json| write_private(path, &json))
+        .at(path)
 }

@@ -5,15 +5,15 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use towline_acp::catalogue::AgentCommand;
 use towline_model::Failure;
 
 use crate::owner::{Job, OwnerSpec};
-use crate::store::{At, Files, Store, StoreError};
-use crate::{FORMAT, lock, write_private};
+use crate::store::{Files, Store, StoreError};
+use crate::{FORMAT, lock, read_json, write_json};
 
 /// Variables that say where programs and their settings are, or how they behave.
 const PLAIN: [&str; 10] = [
@@ -119,26 +119,20 @@ impl Launch {
         spec.environment.extend(foreign.map(|name| (name, None)).chain(plain));
         Ok(())
     }
-
-    fn read(path: &Path) -> Result<Option<Self>, StoreError> {
-        let Some(json) = fs::read(path).if_present(path)? else { return Ok(None) };
-        serde_json::from_slice(&json).map_err(std::io::Error::other).at(path)
-    }
 }
 
 impl Files {
     /// `None` if the session is not supervised.
     pub(crate) fn launch(&self) -> Result<Option<Launch>, StoreError> {
-        Launch::read(&self.launch_path())
+        read_json(&self.launch_path())
     }
 
     pub(crate) fn save_launch(&self, launch: &Launch) -> Result<(), StoreError> {
-        let path = self.launch_path();
-        let json = serde_json::to_vec(launch).map_err(Into::into);
-        json.and_then(|json| write_private(&path, &json)).at(&path)
+        write_json(&self.launch_path(), launch)
     }
 
-    pub(crate) fn check_not_failed(&self) -> Result<(), Failure> {
+    /// Fails if restarting its agent has been given up.
+    pub fn check_not_failed(&self) -> Result<(), Failure> {
         self.launch()?.and_then(|launch| launch.failed()).map_or(Ok(()), Err)
     }
 
@@ -170,7 +164,7 @@ impl Store {
                 .into_string()
                 .ok()
                 .filter(|name| name.ends_with(".json") && !known(name))?;
-            Some((name, Launch::read(&entry.path()).transpose()?))
+            Some((name, read_json(&entry.path()).transpose()?))
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use towline_acp::catalogue::{AgentCommand, Family};
-use towline_acp::{Action, Mode};
+use towline_acp::{Action, Mode, Rules};
 use towline_model::{Code, Failure};
 
 use crate::config::Config;
@@ -35,18 +35,42 @@ pub struct Limits {
     pub mode: Mode,
     /// Any command line can be an agent, not just those in the catalogue or the config.
     pub any_command: bool,
-}
-
-fn beyond(what: impl std::fmt::Display) -> Failure {
-    let message = format!(
-        "{what} is more than remote callers are allowed; `remotePermissions` in ~/.acpx/config.json sets that"
-    );
-    Failure::new(Code::PermissionDenied, message).with_detail("CALLER_LIMIT")
+    /// Where the user can change the mode.
+    pub set_by: &'static str,
 }
 
 impl Limits {
     /// The user's own.
-    pub const NONE: Self = Self { mode: Mode::ApproveAll, any_command: true };
+    pub const NONE: Self = Self { mode: Mode::ApproveAll, any_command: true, set_by: "" };
+
+    fn beyond(&self, what: impl std::fmt::Display) -> Failure {
+        let message =
+            format!("{what} is more than remote callers are allowed; {} sets that", self.set_by);
+        Failure::new(Code::PermissionDenied, message).with_detail("CALLER_LIMIT")
+    }
+
+    /// Changes what was given. A caller's rules do not undo the user's refusals.
+    pub fn loosen(
+        &self,
+        job: &mut Job,
+        mode: Option<Mode>,
+        rules: Option<Rules>,
+    ) -> Result<(), Failure> {
+        // To be asked about everything is no reason to be asked about what is always refused.
+        let mode = mode.filter(|mode| {
+            *mode != Mode::AskAll || ![job.mode, self.mode].contains(&Mode::DenyAll)
+        });
+        self.check_job(&Job {
+            mode: mode.unwrap_or(Mode::DenyAll),
+            rules: rules.clone().unwrap_or_default(),
+            ..Job::default()
+        })?;
+        job.mode = mode.unwrap_or(job.mode);
+        if let Some(rules) = rules {
+            job.rules = if self.any_command { rules } else { rules.with_refusals_of(&job.rules) };
+        }
+        Ok(())
+    }
 
     /// A new session of the agent `wanted`, or the default one, in `cwd`. Also gives a word for it.
     pub fn plan_new(
@@ -88,14 +112,16 @@ impl Limits {
     pub fn check_job(&self, job: &Job) -> Result<(), Failure> {
         match (self.mode, job.mode) {
             (Mode::ApproveAll, _) => Ok(()),
-            (_, Mode::ApproveAll) => Err(beyond("approve-all")),
-            (Mode::DenyAll, mode) if mode != Mode::DenyAll => Err(beyond("Any mode but deny-all")),
-            _ if job.rules.can(Action::Approve) => Err(beyond("A policy that approves")),
+            (_, Mode::ApproveAll) => Err(self.beyond("approve-all")),
+            (Mode::DenyAll, mode) if mode != Mode::DenyAll => {
+                Err(self.beyond("Any mode but deny-all"))
+            }
+            _ if job.rules.can(Action::Approve) => Err(self.beyond("A policy that approves")),
             (Mode::DenyAll, _) if job.rules.can(Action::Escalate) => {
-                Err(beyond("A policy that escalates"))
+                Err(self.beyond("A policy that escalates"))
             }
             _ if job.allowed_tools.as_ref().is_some_and(|tools| !tools.is_empty()) => {
-                Err(beyond("allowedTools"))
+                Err(self.beyond("allowedTools"))
             }
             _ => Ok(()),
         }
@@ -114,7 +140,7 @@ impl Limits {
         let changes = std::env::var(name).ok().as_deref() != Some(value);
         // Every owner must find the same sessions as its caller.
         let refused = name == "HOME" || self.mode != Mode::ApproveAll && steers;
-        if refused && changes { Err(beyond(format_args!("Setting {name}"))) } else { Ok(()) }
+        if refused && changes { Err(self.beyond(format_args!("Setting {name}"))) } else { Ok(()) }
     }
 
     /// Refuses a `change` of setting that would stop a known agent from asking, and with none, a
@@ -142,7 +168,7 @@ impl Limits {
         };
         let loose = mode.filter(|mode| !asking.contains(&mode.as_str()));
         loose.map_or(Ok(()), |mode| {
-            Err(beyond(format_args!("The agent's mode {mode}, in which it does not ask,")))
+            Err(self.beyond(format_args!("The agent's mode {mode}, in which it does not ask,")))
         })
     }
 }

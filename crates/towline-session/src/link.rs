@@ -130,6 +130,8 @@ pub(crate) fn not_accepting() -> Failure {
 pub(crate) async fn start(spec: &OwnerSpec, program: &Program) -> Result<Started, Failure> {
     let starting = async {
         let mut command = std::process::Command::new(&program.0);
+        // They are one agent's, and that agent may be our caller.
+        crate::Outfit::VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
         for (name, value) in &spec.environment {
             match value {
                 Some(value) => command.env(name, value),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use towline_acp::catalogue::AgentCommand;
+use towline_acp::catalogue::{AgentCommand, Family};
 use towline_acp::schema::McpServer;
 use towline_acp::{Client, Permissions, SessionOptions, Stderr, SystemPrompt};
 
@@ -12,7 +12,7 @@ use towline_model::Failure;
 
 use crate::config::{Config, Trust};
 use crate::failure::classify;
-use crate::{Home, Observer};
+use crate::{Home, Observer, Outfit};
 
 pub(crate) const CANCEL_GRACE: Duration = Duration::from_millis(2500);
 
@@ -41,6 +41,9 @@ pub struct AgentSetup {
     pub timeout: Option<Duration>,
     /// What the caller chose about the session.
     pub tuning: Tuning,
+    /// Of a new session. An owner reads a stored one's from its files.
+    #[serde(default)]
+    pub outfit: Outfit,
 }
 
 /// Choices that are made when a session is opened. Stored as acpx's `session_options`.
@@ -92,7 +95,36 @@ impl AgentSetup {
             blocked_env: config.blocked_env.clone(),
             timeout: config.timeout,
             tuning: Tuning::default(),
+            outfit: Outfit::default(),
         }
+    }
+
+    pub(crate) fn family(&self) -> Family {
+        Family::of_command(&self.agent.words().unwrap_or_default())
+    }
+
+    /// The config's, then the outfit's, each replacing any earlier one of its name.
+    fn all_servers(&self) -> Vec<McpServer> {
+        let name = |server: &McpServer| serde_json::json!(server)["name"].to_string();
+        let named = self
+            .mcp_servers
+            .iter()
+            .cloned()
+            .chain(self.outfit.servers(&self.home))
+            .map(|server| (name(&server), server));
+        if self.outfit == Outfit::default() {
+            self.mcp_servers.clone()
+        } else {
+            IndexMap::<_, _>::from_iter(named).into_values().collect()
+        }
+    }
+
+    /// The profile's instructions, if they must go with a first prompt.
+    pub(crate) fn briefing(&self) -> Option<String> {
+        self.outfit
+            .instructions()
+            .filter(|_| !self.family().takes_system_prompt())
+            .map(|text| format!("<instructions>\n{text}\n</instructions>"))
     }
 
     /// Asked at each start, since the files may have changed.
@@ -102,7 +134,9 @@ impl AgentSetup {
 
     /// What must not be stored, longest first. Shorter values are too likely to be plain words.
     pub(crate) fn secrets(&self) -> Vec<String> {
-        let servers = serde_json::json!(self.mcp_servers);
+        let mut servers = serde_json::json!(self.mcp_servers);
+        let profiles = self.outfit.profile.iter().flat_map(|profile| profile.mcp_servers.clone());
+        servers.as_array_mut().map(|servers| servers.extend(profiles)).unwrap_or_default();
         let pairs = |server: &serde_json::Value| {
             let pairs =
                 ["env", "headers"].into_iter().filter_map(|key| server[key].as_array()).flatten();
@@ -144,7 +178,18 @@ impl AgentSetup {
         let Tuning { model, allowed_tools, max_turns, system_prompt } = self.tuning.clone();
         (options.model, options.allowed_tools) = (model, allowed_tools);
         (options.max_turns, options.system_prompt) = (max_turns, system_prompt);
-        options.mcp_servers = self.mcp_servers.clone();
+        options.mcp_servers = self.all_servers();
+        if let Some(text) =
+            self.outfit.instructions().filter(|_| self.family().takes_system_prompt())
+        {
+            options.system_prompt = Some(match options.system_prompt.take() {
+                Some(SystemPrompt::Replace(own)) => {
+                    SystemPrompt::Replace(format!("{own}\n\n{text}"))
+                }
+                Some(SystemPrompt::Append(own)) => SystemPrompt::Append(format!("{text}\n\n{own}")),
+                None => SystemPrompt::Append(text.into()),
+            });
+        }
         options.own_mode = own_mode;
         // The observer has seen them all.
         options.idle_updates_kept = 0;
@@ -180,6 +225,10 @@ impl AgentSetup {
         }
         for (method, secret) in &self.credentials {
             builder = builder.credential(method, secret);
+        }
+        let instance = self.outfit.furnish(&self.home, self.family())?;
+        for (name, value) in instance.into_iter().chain(self.outfit.tower_variables(&self.home)) {
+            builder = builder.env(name, value);
         }
         for name in &self.blocked_env {
             builder = builder.block_env(name);

@@ -11,19 +11,20 @@ use crossterm::event::Event;
 use editor::{Action, Editor};
 use screen::Screen;
 use textwrap::core::display_width;
+use towline_client::{Feed, From, Session};
 use towline_model::text::inline;
-use towline_model::{Approval, Decision, Failure, Happening, State, Status, Step, tool};
+use towline_model::{
+    Approval, Decision, Failure, Happening, Order, Sending, Standing, State, Status, Step, tool,
+};
 use towline_process::Interrupts;
-use towline_session::store::{Files, Head};
-use towline_session::{Follower, History, Reader};
 
+use super::Context;
 use super::logs::{self, End, Printer};
 use super::show::{self, Layout, Page, SPINNER, Tone};
-use super::{Context, label, turns};
 use crate::consent;
 use crate::exit::cannot_print;
 
-const RECENT_TURNS: usize = 5;
+const RECENT_TURNS: u32 = 5;
 const RECENT_LINES: usize = 300;
 const EDITOR_ROWS: usize = 6;
 const FRAME: Duration = Duration::from_millis(100);
@@ -31,33 +32,26 @@ const FRAME: Duration = Duration::from_millis(100);
 /// Without a terminal it prints as `logs -f` does, up to the end of `turn` if there is one.
 pub(super) async fn run(
     context: &Context,
-    head: &Head,
+    session: &Session,
     turn: Option<String>,
 ) -> Result<u8, Failure> {
-    let files = context.host.files(head);
     if !consent::stdin_is_terminal()
         || !std::io::stdout().is_terminal()
         || show::is_dumb()
         || context.json
     {
-        let reader = match &turn {
-            Some(turn) => Reader::after(&files, Some(files.find_turn(turn)?.1))?,
-            None => Reader::recent(&files, RECENT_TURNS)?,
+        let from = match &turn {
+            Some(turn) => From::Cursor(session.find_turn(turn).await?.1),
+            None => From::Turns(RECENT_TURNS),
         };
-        return logs::print(
-            context,
-            head,
-            reader.into(),
-            Printer::new(context, false),
-            turn.map_or(End::Session, End::Turn),
-        )
-        .await;
+        let end = turn.map_or(End::Session, End::Turn);
+        return logs::print(session.feed(from, true).await?, Printer::new(context, false), end)
+            .await;
     }
     let mut seat = Seat {
         context,
-        head,
-        history: Reader::recent(&files, RECENT_TURNS)?.into(),
-        files,
+        session,
+        feed: session.feed(From::Turns(RECENT_TURNS), true).await?,
         page: Page::new(context.paint, Layout::Screen { width: Screen::size().0 }),
         finished: String::new(),
         editor: Editor::default(),
@@ -72,8 +66,8 @@ pub(super) async fn run(
     let stayed = seat.stay(&mut screen).await;
     seat.page.end_flow(&mut seat.finished);
     let farewell = match seat.status.state {
-        State::Terminated => format!("{} has ended", label(head)),
-        _ => format!("detached; `towline attach {}` returns", label(head)),
+        State::Terminated => format!("{} has ended", session.label()),
+        _ => format!("detached; `towline attach {}` returns", session.label()),
     };
     let finished = format!("{}{}\n", seat.finished, context.paint.line(Tone::Dim, &farewell));
     let _ = screen.draw(&finished, &[], (0, 0));
@@ -82,9 +76,8 @@ pub(super) async fn run(
 
 struct Seat<'a> {
     context: &'a Context,
-    head: &'a Head,
-    files: Files,
-    history: History,
+    session: &'a Session,
+    feed: Feed<'a>,
     page: Page,
     /// Lines that have yet to be drawn.
     finished: String,
@@ -102,23 +95,20 @@ struct Seat<'a> {
 
 impl Seat<'_> {
     async fn stay(&mut self, screen: &mut Screen) -> Result<(), Failure> {
-        let (mut follower, mut interrupts) =
-            (Follower::new(&self.files), Interrupts::catch().map_err(Failure::runtime)?);
-        self.introduce()?;
+        let mut interrupts = Interrupts::catch().map_err(Failure::runtime)?;
+        self.introduce().await?;
         let (mut owned, mut stale) = (None, true);
         loop {
-            let (over, before) = (follower.is_over(), self.history.reader().cursor());
+            let (over, before) = (self.feed.is_over(), self.feed.cursor());
             let mut told = Vec::new();
-            let more = self.history.read(&mut told)?;
+            let more = self.feed.read(&mut told).await?;
             told.iter().for_each(|happening| self.page.add(happening, &mut self.finished));
             let is_text =
                 |happening: &Happening| matches!(happening.step, Step::Reply(_) | Step::Thought(_));
-            let moved = self.history.reader().cursor() != before;
+            let moved = self.feed.cursor() != before;
             stale |= moved
-                && (told.is_empty()
-                    || !told.iter().all(is_text)
-                    || self.history.reader().cursor().asides > 0);
-            stale |= owned.replace(follower.is_owned()) != owned;
+                && (told.is_empty() || !told.iter().all(is_text) || self.feed.cursor().asides > 0);
+            stale |= owned.replace(self.feed.is_owned()) != owned || self.feed.is_remote();
             if stale && !more || over {
                 self.refresh().await?;
                 stale = false;
@@ -143,39 +133,43 @@ impl Seat<'_> {
                     _ => return Ok(()),
                 },
                 () = tokio::task::yield_now(), if more => {}
-                () = self.news(&mut follower, owned == Some(true)) => {}
+                () = self.news(owned == Some(true)) => {}
                 () = tokio::time::sleep(FRAME), if moving => stale |= self.status.state == State::Restarting,
             }
         }
     }
 
     /// With no owner nothing is announced, and looking ten times a second should not redraw.
-    async fn news(&self, follower: &mut Follower, was_owned: bool) {
-        follower.changed().await;
-        while !was_owned && !follower.is_owned() && !follower.is_over() {
-            follower.changed().await;
+    async fn news(&mut self, was_owned: bool) {
+        self.feed.changed().await;
+        while !was_owned && !self.feed.is_announced() {
+            self.feed.changed().await;
         }
     }
 
     /// A heading, and the end of what has happened so far.
-    fn introduce(&mut self) -> Result<(), Failure> {
-        let (paint, mut lines, mut skipped) =
-            (self.context.paint, VecDeque::new(), self.history.reader().cursor().sequence > 0);
+    async fn introduce(&mut self) -> Result<(), Failure> {
+        let (paint, mut lines, mut skipped) = (self.context.paint, VecDeque::new(), false);
         let (mut told, mut text, mut more) = (Vec::new(), String::new(), true);
         while more {
-            more = self.history.read(&mut told)?;
+            more = self.feed.read(&mut told).await?;
             told.drain(..).for_each(|happening| self.page.add(&happening, &mut text));
             lines.extend(std::mem::take(&mut text).split_inclusive('\n').map(str::to_owned));
             skipped |= lines.drain(..lines.len().saturating_sub(RECENT_LINES)).count() > 0;
         }
-        let agent = self.context.host.agent_names()?(&self.head.agent_command);
-        let about = format!(" · {} · {}", inline(&agent, 40), show::place(&self.head.cwd));
+        let agent = self.context.host.agent_names()?(&self.session.agent);
+        let about = format!(
+            " · {} · {}",
+            inline(&agent, 40),
+            show::place_on(self.session.node(), &self.session.cwd)
+        );
         self.finished =
-            paint.line(Tone::Bold, label(self.head)) + &paint.line(Tone::Dim, &about) + "\n";
-        if skipped {
-            self.finished += &(paint
-                .line(Tone::Dim, &format!("… `towline logs {}` has the rest", label(self.head)))
-                + "\n");
+            paint.line(Tone::Bold, self.session.label()) + &paint.line(Tone::Dim, &about) + "\n";
+        if skipped || self.feed.skipped_any() {
+            self.finished += &(paint.line(
+                Tone::Dim,
+                &format!("… `towline logs {}` has the rest", self.session.label()),
+            ) + "\n");
         }
         self.finished.push('\n');
         self.finished.extend(lines);
@@ -183,7 +177,7 @@ impl Seat<'_> {
     }
 
     async fn refresh(&mut self) -> Result<(), Failure> {
-        let status = self.files.status().await?;
+        let Standing { status, approvals: open, .. } = self.feed.standing().await?;
         if status.turn != self.status.turn {
             self.since = Instant::now();
         }
@@ -194,8 +188,6 @@ impl Seat<'_> {
         {
             self.say(Tone::Yellow, error);
         }
-        let open =
-            if status.state == State::Waiting { self.files.approvals().await } else { Vec::new() };
         // One at a time, so that the one to be answered is the last on the screen.
         if let Some(first) = open
             .first()
@@ -233,12 +225,17 @@ impl Seat<'_> {
         let done = match self.editor.handle(event) {
             None => Ok(()),
             Some(Action::Detach) => return false,
-            Some(Action::Cancel) => self.files.cancel(None).await.map(|cancelled| {
-                self.hint =
-                    Some(if cancelled { "cancelling" } else { "nothing to cancel; ^D detaches" });
+            Some(Action::Cancel) => self.session.order(Order::Cancel(None)).await.map(|done| {
+                self.hint = Some(if done.cancelled {
+                    "cancelling"
+                } else {
+                    "nothing to cancel; ^D detaches"
+                });
             }),
             Some(Action::Send(text)) => match self.answering.take().zip(self.decision(&text)) {
-                Some((id, decision)) => self.files.answer(&id, decision).await.map(drop),
+                Some((id, decision)) => {
+                    self.session.order(Order::Answer(id, decision)).await.map(drop)
+                }
                 None => self.send(text, false).await,
             },
             Some(Action::Steer(text)) => self.send(text, true).await,
@@ -264,12 +261,12 @@ impl Seat<'_> {
     }
 
     async fn send(&mut self, text: String, steer: bool) -> Result<(), Failure> {
-        let host = &self.context.host;
-        let sending = async {
-            let plan = host.plan(&host.find(self.files.id(), None)?)?;
-            turns::deliver(host, &plan, text.as_str().into(), steer).await
-        };
-        let sent = sending.await.inspect_err(|_| self.editor.restore(text.clone()))?;
+        let sending = Sending { prompt: text.as_str().into(), steer, ..Sending::default() };
+        let sent = self
+            .session
+            .order(Order::Send(sending))
+            .await
+            .inspect_err(|_| self.editor.restore(text))?;
         if !sent.steered && self.status.turn.is_some() {
             self.hint = Some(if steer {
                 "this turn cannot be steered, so that is queued"
@@ -286,7 +283,7 @@ impl Seat<'_> {
         let mut rows: Vec<String> = self.page.unfinished().lines().map(str::to_owned).collect();
         let spinner = SPINNER
             [(self.since.elapsed().as_millis() / FRAME.as_millis()) as usize % SPINNER.len()];
-        for call in self.history.running().take(3).filter(|_| state == State::Working) {
+        for call in self.feed.running().into_iter().take(3).filter(|_| state == State::Working) {
             rows.push(
                 paint.line(
                     Tone::Dim,
@@ -339,7 +336,7 @@ impl Seat<'_> {
         } else {
             "Enter send · ^J new line · ^D detach"
         };
-        let right = self.hint.unwrap_or(keys);
+        let right = self.feed.trouble().or(self.hint).unwrap_or(keys);
         let gap = " "
             .repeat(width.saturating_sub(display_width(&left) + display_width(right) + 1).max(2));
         rows.push(paint.line(state.into(), &left) + &gap + &paint.line(Tone::Dim, right));

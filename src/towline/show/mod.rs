@@ -165,6 +165,11 @@ pub(super) fn place(path: &std::path::Path) -> String {
     }
 }
 
+/// As [`place`], or for a directory on a node as `scp` would name it.
+pub(super) fn place_on(node: Option<&str>, path: &std::path::Path) -> String {
+    node.map_or_else(|| place(path), |node| format!("{node}:{}", path.display()))
+}
+
 /// Shows that `doing` goes on, if stderr is a terminal, until it is dropped.
 pub(super) async fn spin<T>(doing: &str) -> T {
     struct Wipe;

@@ -20,7 +20,10 @@ impl Asking {
         let cwd = &config.session.cwd;
         let mut asking = Self::default();
         if family == Family::OpenCode {
-            asking.variables.push(("OPENCODE_PERMISSION", opencode::permission_override(cwd)));
+            let folder = config.variable("OPENCODE_CONFIG_DIR").map(Into::into);
+            asking
+                .variables
+                .push(("OPENCODE_PERMISSION", opencode::permission_override(cwd, folder)));
         }
         let files = project::settings_of(family, cwd);
         if files.is_empty() || config.honours_project_settings() {

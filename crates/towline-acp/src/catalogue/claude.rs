@@ -15,7 +15,8 @@ const CHANGING_TOOLS: [&str; 4] = ["Write", "Edit", "NotebookEdit", "Bash"];
 pub(crate) fn session_meta(client: &Shared, session: &SessionOptions) -> Option<Value> {
     let mut options = Map::new();
     if client.family() == Family::Claude {
-        let with_user = std::env::var("ACPX_CLAUDE_INCLUDE_USER_SETTINGS").is_ok_and(|v| v == "1");
+        let with_user =
+            client.config.variable("ACPX_CLAUDE_INCLUDE_USER_SETTINGS").is_some_and(|v| v == "1");
         let sources = ["user", "project", "local"];
         options.insert("settingSources".into(), json!(sources[usize::from(!with_user)..]));
     }
@@ -64,6 +65,9 @@ fn make_it_ask(client: &Shared, session: &SessionOptions, options: &mut Map<Stri
     }
     // Refusals hold even where their file is not loaded.
     files.extend(user_settings());
+    let given =
+        config.variable("CLAUDE_CONFIG_DIR").map(|home| Path::new(&home).join("settings.json"));
+    files.extend(given.filter(|given| Some(given) != user_settings().as_ref()));
     let deny: Vec<Value> = files.iter().flat_map(|file| refusals(file)).collect();
     options.insert("settings".into(), json!({"permissions": {"ask": ask, "deny": deny}}));
 }

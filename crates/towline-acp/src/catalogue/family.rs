@@ -17,6 +17,7 @@ pub enum Family {
     Devin,
     Gemini,
     Grok,
+    OpenClaw,
     OpenCode,
     Qoder,
     /// Any agent with no special case.
@@ -50,6 +51,7 @@ impl Family {
             "agent" if has("acp") => Self::Cursor,
             "devin" if has("acp") || has("--acp") || has("--experimental-acp") => Self::Devin,
             "grok" if has("agent") && has("stdio") => Self::Grok,
+            "openclaw" => Self::OpenClaw,
             "opencode" => Self::OpenCode,
             _ if mentions("claude-agent-acp") => Self::Claude,
             _ if mentions("@zed-industries/codex-acp") => Self::CodexByZed,
@@ -87,6 +89,11 @@ impl Family {
 
     /// Whether a mode that the user chooses takes effect only once the session is opened anew.
     pub fn fixes_asking_at_open(self) -> bool {
+        self == Self::Claude
+    }
+
+    /// Whether it honours a change to its system prompt.
+    pub fn takes_system_prompt(self) -> bool {
         self == Self::Claude
     }
 

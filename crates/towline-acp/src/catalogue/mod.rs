@@ -7,6 +7,7 @@ pub(crate) mod asking;
 mod claude;
 pub mod command;
 mod family;
+mod homes;
 #[cfg(feature = "spawn")]
 mod opencode;
 mod project;
@@ -15,6 +16,7 @@ pub(crate) mod startup;
 
 pub(crate) use claude::session_meta;
 pub use family::Family;
+pub use homes::HomeLayout;
 pub use project::project_settings;
 
 /// An agent that can be launched by name.

@@ -10,9 +10,9 @@ use super::project;
 
 const CHANGING_TOOLS: [&str; 2] = ["edit", "bash"];
 
-/// The value for `OPENCODE_PERMISSION`.
-pub(super) fn permission_override(cwd: &Path) -> String {
-    let configured = configs(cwd).into_iter().map(|mut config| config["permission"].take());
+/// The value for `OPENCODE_PERMISSION`. `folder` is `OPENCODE_CONFIG_DIR`.
+pub(super) fn permission_override(cwd: &Path, folder: Option<PathBuf>) -> String {
+    let configured = configs(cwd, folder).into_iter().map(|mut config| config["permission"].take());
     let inherited = env::var("OPENCODE_PERMISSION").ok().and_then(|text| parse(&text));
     asking(&configured.chain(inherited.clone()).collect::<Vec<_>>(), inherited).to_string()
 }
@@ -58,14 +58,14 @@ fn parse(text: &str) -> Option<Value> {
     json5::from_str(text).ok().filter(Value::is_object)
 }
 
-fn configs(cwd: &Path) -> Vec<Value> {
+fn configs(cwd: &Path, folder: Option<PathBuf>) -> Vec<Value> {
     let base = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from);
     let base = base.or_else(|| Some(env::home_dir()?.join(".config"))).unwrap_or_default();
     let in_folder = |folder: PathBuf| ["opencode.json", "opencode.jsonc"].map(|n| folder.join(n));
     let mut files = vec![base.join("opencode/config.json")];
     files.extend(in_folder(base.join("opencode")));
     files.extend(env::var_os("OPENCODE_CONFIG").map(PathBuf::from));
-    files.extend(env::var_os("OPENCODE_CONFIG_DIR").into_iter().flat_map(|d| in_folder(d.into())));
+    files.extend(folder.into_iter().flat_map(in_folder));
     let texts = files.iter().filter_map(|file| project::read(file));
     let mut configs: Vec<Value> =
         texts.chain(env::var("OPENCODE_CONFIG_CONTENT")).filter_map(|text| parse(&text)).collect();

@@ -43,6 +43,15 @@ impl Config {
         }
     }
 
+    /// A variable as the agent will have it.
+    pub(crate) fn variable(&self, name: &str) -> Option<std::ffi::OsString> {
+        #[cfg(feature = "spawn")]
+        if let Some((_, value)) = self.process.variables.iter().rfind(|(key, _)| key == name) {
+            return Some(value.clone());
+        }
+        std::env::var_os(name)
+    }
+
     pub(crate) fn honours_project_settings(&self) -> bool {
         self.trust_project && self.permissions.mode() != Mode::DenyAll
     }

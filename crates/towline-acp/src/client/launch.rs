@@ -32,7 +32,7 @@ pub(super) struct ProcessConfig {
     pub(super) terminal_output_limit: Option<usize>,
     pub(super) stop_grace: Duration,
     pub(super) stderr: Stderr,
-    variables: Vec<(OsString, OsString)>,
+    pub(super) variables: Vec<(OsString, OsString)>,
     blocked: Vec<String>,
 }
 

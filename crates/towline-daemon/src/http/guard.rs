@@ -13,7 +13,7 @@ use subtle::ConstantTimeEq;
 use super::Http;
 use crate::advert::machine;
 
-pub(super) struct Guard {
+pub(crate) struct Guard {
     token: String,
     hosts: Vec<String>,
     origins: Vec<String>,
@@ -21,7 +21,7 @@ pub(super) struct Guard {
 }
 
 impl Guard {
-    pub(super) fn new(http: &Http, token: String) -> Self {
+    pub(crate) fn new(http: &Http, token: String) -> Self {
         let loopback = http.address.ip().is_loopback();
         let own = [machine(), machine() + ".local"].into_iter().filter(|_| !loopback);
         let hosts = http.hosts.iter().cloned().chain(own).chain(["localhost".into()]).collect();
@@ -40,14 +40,6 @@ impl Guard {
                 .any(|known| known.eq_ignore_ascii_case(name) || known.eq_ignore_ascii_case(host))
     }
 
-    fn knows_origin(&self, origin: &str, host: &str) -> bool {
-        origin.split_once("://").is_some_and(|(_, authority)| authority.eq_ignore_ascii_case(host))
-            || self
-                .origins
-                .iter()
-                .any(|known| known.trim_end_matches('/').eq_ignore_ascii_case(origin))
-    }
-
     fn refusal(&self, headers: &HeaderMap) -> Option<Response> {
         let text =
             |name: HeaderName| headers.get(name).map(|value| value.to_str().unwrap_or_default());
@@ -58,7 +50,9 @@ impl Guard {
                     .into_response(),
             );
         }
-        if text(header::ORIGIN).is_some_and(|origin| !self.knows_origin(origin, host)) {
+        if text(header::ORIGIN)
+            .is_some_and(|origin| !towline_http::accepts_origin(origin, host, &self.origins))
+        {
             return Some(
                 (StatusCode::FORBIDDEN, "This Origin is not accepted; see acpxd --allow-origin\n")
                     .into_response(),

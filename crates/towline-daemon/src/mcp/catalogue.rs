@@ -5,7 +5,6 @@ use std::sync::LazyLock;
 
 use rmcp::model::{JsonObject, Tool as Described};
 use schemars::JsonSchema;
-use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 use towline_acp::daemon::*;
 use towline_model::Failure;
@@ -53,15 +52,9 @@ tools! {
 }
 
 fn describe<T: Tool + JsonSchema>() -> Described {
-    let generator = SchemaSettings::draft2020_12()
-        .with(|settings| settings.inline_subschemas = true)
-        .into_generator();
-    let mut schema = std::mem::take(generator.into_root_schema_for::<T>().ensure_object());
-    let about =
-        schema.shift_remove("description").and_then(|about| about.as_str().map(str::to_owned));
-    schema.retain(|key, _| key != "title" && key != "$schema");
+    let (about, mut schema) = towline_model::tools::describe::<T>();
     schema.insert("additionalProperties".into(), false.into());
-    Described::new(T::NAME, about.unwrap_or_default(), schema)
+    Described::new(T::NAME, about, schema)
 }
 
 /// An argument that was dropped in silence could be a limit that the caller relies on.

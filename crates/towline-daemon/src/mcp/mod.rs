@@ -123,7 +123,7 @@ impl ServerHandler for Tools {
 }
 
 /// One text block, and for an object or a list its structure too.
-fn result(answer: Value) -> CallToolResult {
+pub(crate) fn result(answer: Value) -> CallToolResult {
     let text = match &answer {
         Value::String(text) => text.clone(),
         // A turn's text is its reply.
@@ -140,7 +140,7 @@ fn result(answer: Value) -> CallToolResult {
     result
 }
 
-fn refusal(failure: &Failure) -> CallToolResult {
+pub(crate) fn refusal(failure: &Failure) -> CallToolResult {
     let context =
         failure.context.as_ref().map(|context| format!(" ({context})")).unwrap_or_default();
     let meta = serde_json::from_value(json!({marks::ERROR: events::fault(failure)})).ok();

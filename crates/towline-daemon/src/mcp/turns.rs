@@ -18,7 +18,6 @@ use crate::Shared;
 const LARGEST_RESULT: usize = 4 << 20;
 /// A longer reply is read again once its turn is over, so that hundreds of turns do not each hold one.
 const LARGEST_HELD: usize = 8 << 10;
-const LONGEST_ID: usize = 128;
 
 fn turn_token(session: &str, token: &str) -> String {
     format!("turn {session} {token}")
@@ -54,13 +53,7 @@ pub(super) async fn run(
         spec.ttl = Some(request::time_limit(ttl)?).filter(|ttl| !ttl.is_zero());
     }
     if let Some(id) = call.request_id {
-        if id.is_empty() || id.len() > LONGEST_ID || !id.bytes().all(|byte| byte.is_ascii_graphic())
-        {
-            return Err(Failure::usage(format_args!(
-                "requestId must be one word of up to {LONGEST_ID} ASCII characters"
-            )));
-        }
-        if files.find_turn(&id).is_ok_and(|(earlier, _)| earlier == id) {
+        if files.has_had_turn(&id)? {
             let message = format!(
                 "The session has had a turn {id}, which is not run again; waitForTurn gives its result"
             );

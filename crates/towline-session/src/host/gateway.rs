@@ -12,13 +12,13 @@ use tokio::task::{AbortHandle, JoinSet};
 use towline_acp::json::{Json, JsonBuf};
 use towline_acp::wire::{Frame, Inbox, Kind, Peer, Workers};
 use towline_acp::{Mode, RpcError};
-use towline_model::Failure;
+use towline_model::{CURSOR_MARK, Failure, acp_greeting};
 
 use super::Host;
 use super::relay::{Place, Relay};
 use crate::Limits;
 use crate::config::mcp_servers;
-use crate::owner::protocol::{self, CURSOR_MARK, DENY_ALL_MARK, to_rpc};
+use crate::owner::protocol::{self, DENY_ALL_MARK, to_rpc};
 use crate::owner::{Birth, Setting};
 use crate::store::Head;
 
@@ -144,7 +144,7 @@ impl Visit {
         // With no agent yet, a prompt that its agent cannot take fails then, and says why.
         let usual = || json!({"image": true, "embeddedContext": true});
         let accepted = head.as_ref().map_or_else(usual, Head::prompt_capabilities);
-        Ok(protocol::greeting(accepted, json!({"list": {}, "resume": {}, "close": {}})))
+        Ok(acp_greeting(accepted, json!({"list": {}, "resume": {}, "close": {}})))
     }
 
     fn list(&self, params: Json<'_>) -> Result<Value, Failure> {

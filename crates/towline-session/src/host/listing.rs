@@ -41,6 +41,10 @@ pub struct Row {
     pub supervised: bool,
     /// When its journal last grew, else when it was last used.
     pub last_frame_at: String,
+    /// The tower's node that it is on, unless that is this machine.
+    pub node: Option<String>,
+    /// That node is not linked to the tower, so this is the last that was heard.
+    pub node_away: bool,
     /// Money by currency; empty if its agent never said.
     #[serde(skip)]
     pub costs: Vec<(String, f64)>,
@@ -99,6 +103,8 @@ impl Host {
                     status,
                     supervised,
                     last_frame_at,
+                    node: None,
+                    node_away: false,
                     costs,
                 }
             });

@@ -6,27 +6,30 @@ mod approvals;
 mod follow;
 mod gateway;
 mod listing;
+mod orders;
 mod relay;
+mod running;
 mod supervisor;
-mod waiting;
+mod turns;
 
 use std::path::Path;
 
 pub use follow::Follower;
 pub use gateway::Gateway;
 pub use listing::Row;
+pub use relay::Relayed;
+pub use running::{Running, Wish};
 use serde_json::{Value, json};
 use towline_acp::Prompt;
 use towline_acp::catalogue::AgentCommand;
 use towline_model::{Code, Failure, Status};
-pub use waiting::{Awaited, Until};
 
 use crate::config::{Config, read_mcp_config};
 use crate::link::{self, Link};
 use crate::owner::protocol::{self, Supervise};
 use crate::owner::{Birth, Job, OwnerSpec, Started};
 use crate::store::{Files, Head, Store, Summary};
-use crate::{AgentSetup, Home, Program, Queued, lock};
+use crate::{AgentSetup, Home, Program, lock};
 
 /// The way to the sessions.
 #[derive(Clone, Debug)]
@@ -48,7 +51,7 @@ pub struct Plan {
     pub job: Job,
 }
 
-/// A session that has just been made, or a turn that has just been queued.
+/// A session that has just been made.
 #[derive(Debug)]
 pub struct Receipt {
     /// Its id.
@@ -245,15 +248,6 @@ impl Host {
         Link::deliver(&self.store.files(&spec.record_id), spec, &self.program, method, params)
             .await?
             .2
-    }
-
-    /// Queues a turn whose questions wait in the inbox, and returns once it is on disk.
-    pub async fn send(&self, plan: &Plan, prompt: Prompt) -> Result<Receipt, Failure> {
-        let job = Job { wait_for_approval: true, ..plan.job.clone() }.with_prompt(prompt);
-        let id = job.request_id.clone();
-        let spec = OwnerSpec { takes_any_mcp: true, ..plan.spec.clone() };
-        let queued = Queued::submit(&spec, &self.program, job, crate::Sender::Leaving).await?;
-        Ok(Receipt { id, notices: queued.notices })
     }
 }
 

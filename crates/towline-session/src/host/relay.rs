@@ -11,11 +11,11 @@ use towline_acp::RpcError;
 use towline_acp::json::JsonBuf;
 use towline_acp::schema::McpServer;
 use towline_acp::wire::{Frame, Inbox, Kind, Peer, Workers};
-use towline_model::Failure;
+use towline_model::{CURSOR_MARK, Failure, Updates};
 
 use super::Host;
 use crate::link::Link;
-use crate::owner::protocol::{self, CURSOR_MARK, to_rpc};
+use crate::owner::protocol::{self, to_rpc};
 use crate::store::Files;
 
 const POLL: Duration = Duration::from_millis(250);
@@ -153,16 +153,39 @@ async fn forward(
     client: Peer,
     knows_cursors: bool,
 ) -> Option<Frame> {
-    let (mut workers, mut last) = (Workers::new(owner), None);
-    let questions = Arc::new(Mutex::new(HashMap::<JsonBuf, u64>::new()));
+    let (mut relayed, mut last) = (Relayed::new(owner, client), None);
     while let Ok(frame) = inbox.next().await {
-        if frame.is("session/update") || frame.is(protocol::TURN_ENDED) && knows_cursors {
-            client.room().await;
-            client.outbox().push_line(frame.bytes());
+        if knows_cursors || !frame.is(Updates::TURN_ENDED) {
+            relayed.pass_on(&frame).await;
+        }
+        if frame.is("session/update") || frame.is(Updates::TURN_ENDED) {
             last = Some(frame);
-        } else if frame.kind() == Kind::Request {
-            let (reply, questions) =
-                (client.start(&frame.method(), frame.params(), |_| {}), Arc::clone(&questions));
+        }
+    }
+    last
+}
+
+/// Passes what an ACP agent sends on to a client. Dropping it takes back the open questions.
+pub struct Relayed {
+    client: Peer,
+    workers: Workers,
+    /// The client's id for each of the agent's requests.
+    questions: Arc<Mutex<HashMap<JsonBuf, u64>>>,
+}
+
+impl Relayed {
+    /// The client's answers go to `agent`.
+    pub fn new(agent: Peer, client: Peer) -> Self {
+        Self { client, workers: Workers::new(agent), questions: Arc::default() }
+    }
+
+    /// Takes the agent's next frame.
+    pub async fn pass_on(&mut self, frame: &Frame) {
+        if frame.kind() == Kind::Request {
+            let (reply, questions) = (
+                self.client.start(&frame.method(), frame.params(), |_| {}),
+                Arc::clone(&self.questions),
+            );
             let id = frame.id().to_buf();
             questions.lock().insert(id.clone(), reply.id());
             let answering = async move {
@@ -170,18 +193,23 @@ async fn forward(
                 questions.lock().remove(&id);
                 reply.error().map_or_else(|| Ok(reply.result().to_buf()), Err)
             };
-            workers.answer(&frame, answering).await;
+            self.workers.answer(frame, answering).await;
         } else if frame.is(protocol::CANCEL_REQUEST) {
-            let ours = questions.lock().remove(&frame.params().get("requestId").to_buf());
-            ours.inspect(|id| retract(&client, *id));
-        } else if frame.is(protocol::DROPPED) {
-            client.outbox().push_line(frame.bytes());
+            let ours = self.questions.lock().remove(&frame.params().get("requestId").to_buf());
+            ours.inspect(|id| self.retract(*id));
+        } else {
+            self.client.room().await;
+            self.client.outbox().push_line(frame.bytes());
         }
     }
-    questions.lock().values().for_each(|id| retract(&client, *id));
-    last
+
+    fn retract(&self, id: u64) {
+        let _ = self.client.notify(protocol::CANCEL_REQUEST, json!({"requestId": id}));
+    }
 }
 
-fn retract(client: &Peer, id: u64) {
-    let _ = client.notify(protocol::CANCEL_REQUEST, json!({"requestId": id}));
+impl Drop for Relayed {
+    fn drop(&mut self) {
+        self.questions.lock().values().for_each(|id| self.retract(*id));
+    }
 }

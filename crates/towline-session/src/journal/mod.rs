@@ -4,7 +4,7 @@
 //! - An event is appended before it is announced. Readers take it from the file, so one that
 //!   falls behind costs no memory and holds up nobody.
 //! - A crash may tear the last line. Readers ignore it, and the next writer sets it aside.
-//! - A segment is not deleted while a reader has yet to finish it, up to [`MOST_SEGMENTS`].
+//! - A segment is not deleted while a reader or a tower has yet to finish it, up to [`MOST_SEGMENTS`].
 
 mod appender;
 mod history;

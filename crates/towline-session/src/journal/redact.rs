@@ -1,8 +1,13 @@
 //! What may be stored of a frame: no secret, and nothing that acpx's reader would reject.
 
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+use regex::Regex;
 use serde_json::{Value, json};
 use towline_acp::json::Json;
 use towline_acp::wire::{Frame, Kind};
+use towline_model::credential::AGENT_PREFIX;
 
 const HIDDEN: &str = "[redacted]";
 
@@ -10,6 +15,24 @@ const HIDDEN: &str = "[redacted]";
 /// looked for in errors, which often quote what was refused.
 #[inline]
 pub(crate) fn storable(frame: &Frame, secrets: &[String]) -> Option<Frame> {
+    match without_agent_tokens(frame) {
+        Some(hidden) => Some(mended(&hidden, secrets).unwrap_or(hidden)),
+        None => mended(frame, secrets),
+    }
+}
+
+/// An agent that prints its environment shows its token.
+#[inline]
+fn without_agent_tokens(frame: &Frame) -> Option<Frame> {
+    static FINDER: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(AGENT_PREFIX));
+    static TOKEN: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(&format!("{AGENT_PREFIX}[0-9a-f]{{64}}")).ok());
+    FINDER.find(frame.bytes())?;
+    Frame::parse(TOKEN.as_ref()?.replace_all(frame.as_str(), HIDDEN).into_owned().into())
+}
+
+#[inline]
+fn mended(frame: &Frame, secrets: &[String]) -> Option<Frame> {
     let (text, id) = (frame.as_str(), frame.id());
     // A frame must not pass for one of the journal's own markers.
     let sound = frame.json().get("jsonrpc").is("2.0") && !text.starts_with("{\"schema\"");

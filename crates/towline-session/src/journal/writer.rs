@@ -182,10 +182,17 @@ impl Writer {
             let _ = self.files.meter();
         }
         let mut kept = segments(&self.files)?;
+        let mirrored = self.files.mirrored();
+        let is_mirrored = |next: &File| {
+            let start = next
+                .try_clone()
+                .and_then(|file| Position::of_segment(&mut FileLines::new(file, 0)));
+            start.ok().flatten().is_none_or(|start| start.sequence <= mirrored)
+        };
         // A reader holds a shared lock on the segment that it is in.
-        while let Some((age, file)) = kept.last()
+        while let [.., (_, next), (age, file)] = &kept[..]
             && age + 1 >= KEPT_SEGMENTS
-            && (age + 1 >= MOST_SEGMENTS || file.try_lock().is_ok())
+            && (age + 1 >= MOST_SEGMENTS || is_mirrored(next) && file.try_lock().is_ok())
         {
             fs::remove_file(self.files.segment(*age)).at(&self.files.segment(*age))?;
             kept.pop();

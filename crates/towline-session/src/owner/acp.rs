@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 use towline_acp::json::Json;
 use towline_acp::wire::Frame;
 use towline_acp::{Mode, RpcError};
-use towline_model::{Cursor, Role};
+use towline_model::{CURSOR_MARK, Cursor, Role, Updates, acp_greeting};
 
-use super::feed::{Form, Updates};
-use super::protocol::{self, CURSOR_MARK, Control, DENY_ALL_MARK, Job, Setting, Submit, to_rpc};
+use super::feed::Form;
+use super::protocol::{self, Control, DENY_ALL_MARK, Job, Setting, Submit, to_rpc};
 use super::requests::Request;
 use super::serve::Caller;
 use crate::journal::Reader;
@@ -30,7 +30,7 @@ pub(super) async fn answer(caller: &Caller, request: &Frame) -> Result<Value, Rp
     let setting = match &*method {
         "initialize" => {
             let accepted = caller.recorder.read(|record| record.head.prompt_capabilities());
-            return Ok(protocol::greeting(accepted, json!({"resume": {}})));
+            return Ok(acp_greeting(accepted, json!({"resume": {}})));
         }
         "session/new" | "session/resume" | "session/load" => {
             return join(caller, params.get("_meta").get(CURSOR_MARK), method == "session/load")
@@ -92,7 +92,8 @@ async fn join(caller: &Caller, cursor: Json<'_>, replay: bool) -> Result<Value, 
 
 /// What a fork or an import began with is in its record, and not in its journal.
 fn retell_earlier(caller: &Caller, cursor: Cursor) {
-    let (files, updates) = (caller.recorder.files(), Updates::new(caller));
+    let (files, updates) =
+        (caller.recorder.files(), Updates::new(&caller.peer, caller.recorder.files().id()));
     let first_turn = Reader::after(files, None).ok().and_then(Reader::first_prompted_turn);
     for entry in caller.recorder.read(|record| record.entries_before(first_turn.as_deref())) {
         let kind =
@@ -116,8 +117,6 @@ async fn prompt(caller: &Caller, params: Json<'_>) -> Result<Value, RpcError> {
         Box::new(Submit { job, can_ask: true, any_mcp: true, over_acp: true, ..Submit::default() });
     let accepted = caller.ask(|reply| Request::Submit(submit, caller.peer.clone(), reply)).await;
     accepted.inspect_err(|_| caller.feed.forget(&id))?;
-    let report = ended.await.unwrap_or_else(|_| protocol::leaving().into());
-    let stop_reason = if report.was_cancelled() { "cancelled" } else { &report.stop_reason };
-    let failure = report.trespass().or(report.failure.clone());
-    failure.map_or_else(|| Ok(json!({"stopReason": stop_reason})), |failure| Err(to_rpc(failure)))
+    let report: towline_model::Report = ended.await.unwrap_or_else(|_| protocol::leaving().into());
+    report.as_answer().map_err(to_rpc)
 }

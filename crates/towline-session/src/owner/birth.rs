@@ -61,6 +61,7 @@ impl Midwife {
         }
         let posture = purpose.posture(client.family(), &choices);
         let record = store.create(session.id(), memory, |files| {
+            files.save_outfit(&setup.outfit)?;
             let mut record = Record::new(files, &setup.cwd);
             record.tail.acpx = choices;
             record.describe(&spec.setup, birth.name.clone(), &session, started_at);
@@ -75,7 +76,9 @@ impl Midwife {
             Ok(record)
         })?;
         let connected = Connected { session, posture, resumed: false, used: false };
-        Ok((store.files(&record.head.acpx_record_id), connected))
+        let files = store.files(&record.head.acpx_record_id);
+        setup.outfit.tie.map(|tie| files.share(tie)).transpose()?;
+        Ok((files, connected))
     }
 
     async fn open(

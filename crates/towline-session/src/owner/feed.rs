@@ -1,17 +1,15 @@
 //! Sends one client of an owner's socket the session's events, as fast as it reads them.
 
 use std::collections::HashMap;
-use std::io::Write;
 
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 use towline_acp::STEERING;
-use towline_acp::wire::Frame;
-use towline_model::{Cursor, Event, Failure, Note, RECAP_MARK, Report};
+use towline_model::{Cursor, Event, Failure, Note, Report, Updates};
 
-use super::protocol::{self, CURSOR_MARK};
+use super::protocol;
 use super::serve::Caller;
 use crate::journal::Reader;
 use crate::store::StoreError;
@@ -89,7 +87,7 @@ impl Feed {
         let Some(Start { mut reader, form, mut backlog }) = self.state.lock().start.take() else {
             return;
         };
-        let updates = Updates::new(caller);
+        let updates = Updates::new(&caller.peer, caller.recorder.files().id());
         loop {
             let (last_round, before) = (leaving.is_cancelled(), reader.cursor());
             backlog.take_if(|(end, _)| before.sequence >= *end);
@@ -97,7 +95,7 @@ impl Feed {
                 Ok(Some(event)) => {
                     tokio::task::coop::consume_budget().await;
                     caller.peer.room().await;
-                    self.send(&updates, form, &reader, before, &event);
+                    self.send(caller, &updates, form, &reader, before, &event);
                 }
                 Ok(None) if last_round => break,
                 Ok(None) => {
@@ -120,13 +118,14 @@ impl Feed {
 
     fn send(
         &self,
+        caller: &Caller,
         updates: &Updates<'_>,
         form: Form,
         reader: &Reader,
         before: Cursor,
         event: &Event,
     ) {
-        let (peer, id) = (&updates.caller.peer, updates.caller.recorder.files().id());
+        let (peer, id) = (&caller.peer, caller.recorder.files().id());
         let is_mine =
             || reader.request_id().is_some_and(|turn| self.state.lock().prompts.contains_key(turn));
         match event {
@@ -153,52 +152,8 @@ impl Feed {
         };
         match self.state.lock().prompts.remove(turn) {
             Some(waiting) => drop(waiting.send(report.clone())),
-            None if form == Form::UpdatesAndEnds => {
-                let meta = json!({CURSOR_MARK: reader.cursor().encode(id)});
-                let ended = json!({"sessionId": id, "requestId": turn, "result": report.result(), "_meta": meta});
-                let _ = peer.notify(protocol::TURN_ENDED, ended);
-            }
+            None if form == Form::UpdatesAndEnds => updates.end_turn(reader.cursor(), turn, report),
             None => {}
-        }
-    }
-}
-
-/// Writes `session/update` by hand, since the update in it is JSON already.
-pub(super) struct Updates<'a> {
-    caller: &'a Caller,
-    opening: String,
-}
-
-impl<'a> Updates<'a> {
-    pub(super) fn new(caller: &'a Caller) -> Self {
-        let id = json!(caller.recorder.files().id());
-        let opening = format!(
-            r#"{{"jsonrpc":"2.0","method":"session/update","params":{{"sessionId":{id},"update":"#
-        );
-        Self { caller, opening }
-    }
-
-    #[inline]
-    pub(super) fn send(&self, cursor: Cursor, update: &str) {
-        let cursor = cursor.encode(self.caller.recorder.files().id());
-        self.caller.peer.outbox().append(|line| {
-            let _ = writeln!(
-                line,
-                r#"{}{update},"_meta":{{"{CURSOR_MARK}":"{cursor}"}}}}}}"#,
-                self.opening
-            );
-        });
-    }
-
-    /// Another client's words. Only the last block is past the prompt, so that none can be missed.
-    fn echo(&self, prompt: &Frame, before: Cursor, after: Cursor) {
-        let blocks = prompt.params().get("prompt").items();
-        let mut blocks =
-            blocks.filter(|block| !block.get("_meta").get(RECAP_MARK).exists()).peekable();
-        while let Some(block) = blocks.next() {
-            let update =
-                format!(r#"{{"sessionUpdate":"user_message_chunk","content":{}}}"#, block.raw());
-            self.send(if blocks.peek().is_some() { before } else { after }, &update);
         }
     }
 }

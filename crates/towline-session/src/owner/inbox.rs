@@ -12,10 +12,10 @@ use tokio::sync::{oneshot, watch};
 use towline_acp::json::JsonBuf;
 use towline_acp::wire::Peer;
 use towline_acp::{Answer, Question};
-use towline_model::{Approval, Decision, Failure, Note};
+use towline_model::{APPROVAL_MARK, Approval, Decision, Failure, Note};
 
 use super::hook::Hook;
-use super::protocol::{self, APPROVAL_MARK};
+use super::protocol;
 use super::recorder::Recorder;
 use crate::now;
 
@@ -207,8 +207,5 @@ async fn put_to(peer: Option<Peer>, request: &JsonBuf) -> Option<Decision> {
     let mut retraction = Retraction(Some((&peer, reply.id())));
     let reply = reply.await;
     retraction.0 = None;
-    let reply = reply.ok().filter(|reply| reply.error().is_none())?;
-    let outcome = reply.result().get("outcome");
-    let chosen = outcome.get("optionId").string().filter(|_| outcome.get("outcome").is("selected"));
-    Some(chosen.map_or(Decision::Deny, Decision::Choose))
+    Decision::of_reply(&reply.ok()?)
 }

@@ -104,6 +104,7 @@ impl Owner {
             },
         };
         files.id().clone_into(&mut spec.record_id);
+        spec.setup.outfit = files.outfit()?;
         let Some(ownership) = Ownership::take(&files).await? else { return Ok(None) };
         if files.head()?.is_none_or(|head| head.closed) {
             return Err(Failure::new(

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use towline_acp::json::JsonBuf;
 use towline_acp::schema::McpServer;
 use towline_acp::wire::{self, Inbox, Peer};
@@ -41,8 +41,6 @@ pub(crate) const STEER: &str = "_towline/steer";
 /// Asks the owner to leave once it is idle.
 pub(crate) const RELEASE: &str = "_towline/release";
 pub(crate) const SUPERVISE: &str = "_towline/supervise";
-/// To a client that resumed by cursor, and so has no request to be answered: a turn's result.
-pub(crate) const TURN_ENDED: &str = "_towline/turn_ended";
 /// To a client that was asked a question: it has been settled otherwise.
 pub(crate) const CANCEL_REQUEST: &str = "$/cancel_request";
 /// To a watcher: the next event.
@@ -52,10 +50,7 @@ pub(crate) const ADVANCED: &str = "_towline/advanced";
 /// To a submitter: its prompt's end will not appear in the files, and why.
 pub(crate) const DROPPED: &str = "_towline/dropped";
 
-/// `_meta` keys: a question's id in the inbox, a place in the history, a prompt's wish to be
-/// refused everything.
-pub(crate) const APPROVAL_MARK: &str = "towline/approval";
-pub(crate) const CURSOR_MARK: &str = "towline/cursor";
+/// The `_meta` key of a prompt's wish to be refused everything.
 pub(crate) const DENY_ALL_MARK: &str = "towline/denyAll";
 
 const OUTDATED: &str = "QUEUE_OWNER_OUTDATED";
@@ -264,21 +259,6 @@ pub struct Changed {
     pub notices: Vec<String>,
 }
 
-/// The answer to ACP's `initialize`.
-pub(crate) fn greeting(prompts: Value, sessions: Value) -> Value {
-    json!({
-        "protocolVersion": 1,
-        "agentCapabilities": {
-            "loadSession": true,
-            "promptCapabilities": prompts,
-            "sessionCapabilities": sessions,
-        },
-        "agentInfo": {"name": "towline", "version": env!("CARGO_PKG_VERSION")},
-        "authMethods": [],
-        "_meta": {"towline/protocol": VERSION},
-    })
-}
-
 /// Either end of an owner's socket.
 pub(crate) fn connect(stream: Stream) -> (Peer, Inbox) {
     let (reader, writer) = stream.into_split();
@@ -331,20 +311,11 @@ pub(crate) fn is_leaving(failure: &Failure) -> bool {
 }
 
 pub(crate) fn to_rpc(failure: Failure) -> RpcError {
-    let own = match failure.code {
-        Code::Usage => RpcError::INVALID_PARAMS,
-        Code::NoSession => RpcError::NOT_FOUND,
-        _ => RpcError::INTERNAL,
-    };
-    let code = failure.agent_error.as_ref().map_or(own, |error| error.code);
-    let data = Some(Box::new(json!({"towline/failure": failure})));
-    RpcError { code, message: failure.message.clone(), data }
+    failure.into()
 }
 
 pub(crate) fn from_rpc(error: &RpcError) -> Failure {
-    let sent =
-        error.data.as_ref().and_then(|data| Failure::deserialize(&data["towline/failure"]).ok());
-    sent.unwrap_or_else(|| match error.code {
+    Failure::within(error).unwrap_or_else(|| match error.code {
         RpcError::METHOD_NOT_FOUND => {
             let message = "The session's owner is from an earlier release, which cannot do this; wait until its --ttl runs out";
             queue_failure(OUTDATED, message, true)

@@ -252,6 +252,10 @@ impl Shell {
     }
 
     fn connect(&mut self) {
+        // It may have been shared since the last agent started.
+        if let Ok(outfit) = self.recorder.files().outfit() {
+            self.spec.setup.outfit = outfit;
+        }
         let job = self.machine.running().and_then(|id| self.prompts.get(id)).map(|p| &p.stored.job);
         let control =
             self.controls.iter().min_by_key(|(id, _)| **id).map(|(_, (control, _))| control);
@@ -348,8 +352,9 @@ impl Shell {
         );
         let (session, recorder, cancel) =
             (agent.session.clone(), Arc::clone(&self.recorder), self.cancel_turn.clone());
+        let briefing = self.spec.setup.briefing();
         self.tasks.spawn(async move {
-            Done::Turn(work::turn(&session, job, people, &recorder, &cancel).await)
+            Done::Turn(work::turn(&session, job, briefing, people, &recorder, &cancel).await)
         });
         None
     }

@@ -19,6 +19,7 @@ use crate::store::Memory;
 pub(super) async fn turn(
     session: &Session,
     job: Job,
+    briefing: Option<String>,
     (inbox, asker): (Arc<Inbox>, Asker),
     recorder: &Arc<Recorder>,
     cancel: &CancellationToken,
@@ -42,11 +43,16 @@ pub(super) async fn turn(
     let recap = (recorder.memory() == Memory::Lost)
         .then(|| recorder.read(|record| record.conversation.recap()))
         .flatten();
-    if let Some(text) = &recap {
-        prompt.blocks.insert(0, json!({"type": "text", "text": text, "_meta": {RECAP_MARK: true}}));
-    } else {
+    // Both are marked as ours, so that neither is shown or stored as the user's words.
+    let preface: Vec<_> =
+        briefing.filter(|_| recorder.memory() != Memory::Kept).into_iter().chain(recap).collect();
+    if preface.is_empty() {
         note_prompted(recorder);
     }
+    let preface = preface
+        .iter()
+        .map(|text| json!({"type": "text", "text": text, "_meta": {RECAP_MARK: true}}));
+    prompt.blocks.splice(..0, preface);
     let silence_limit = job.silence_limit_ms.map(Duration::from_millis);
     let plan = TurnPlan { prompt, permissions, timeout, silence_limit, retries: job.retries };
     let ran = plan.run(session, false, cancel, &**recorder).await;

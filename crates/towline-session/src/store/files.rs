@@ -36,6 +36,10 @@ impl Files {
         &self.id
     }
 
+    pub(crate) fn home(&self) -> &Home {
+        &self.home
+    }
+
     /// Whether every file name made from the id fits, acpx's temporary ones too.
     pub(crate) fn has_usable_id(&self) -> bool {
         (1..=160).contains(&self.stem.len())

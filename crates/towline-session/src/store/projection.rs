@@ -106,7 +106,8 @@ impl Record {
     }
 
     /// The config options that the agent last offered.
-    pub(crate) fn config_options(&self) -> Vec<Value> {
+    /// What the agent last offered, as ACP has it.
+    pub fn config_options(&self) -> Vec<Value> {
         self.tail.acpx.config_options.json().decode().unwrap_or_default()
     }
 

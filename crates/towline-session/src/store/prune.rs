@@ -46,6 +46,7 @@ impl Store {
                 }
                 bytes += remove(&files.side_log())?;
             }
+            files.discard_outfit()?;
             if files.side_log().exists() {
                 remove(&files.own("checkpoint.json"))?;
             } else {

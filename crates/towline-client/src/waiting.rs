@@ -1,12 +1,8 @@
 //! Waiting for a turn that somebody else may have sent.
 
-use std::collections::BTreeMap;
+use towline_model::{Approval, Failure, Happening, Report, Step};
 
-use towline_model::{Approval, Aside, Code, Cursor, Failure, Happening, Report, Step};
-
-use super::{Follower, Host};
-use crate::journal::{self, History, Reader};
-use crate::store::{Files, Head};
+use crate::{From, Session};
 
 /// What to wait for.
 #[derive(Clone, Debug, Default)]
@@ -68,71 +64,25 @@ impl Awaited {
     }
 }
 
-impl Files {
-    /// The accepted prompt whose id is, or starts with, `word`, and the place just before it.
-    pub fn find_turn(&self, word: &str) -> Result<(String, Cursor), Failure> {
-        let mut meant = BTreeMap::new();
-        journal::for_each_aside_with(self, word, |Aside { after, number, request_id, .. }| {
-            if let Some(id) = request_id.filter(|id| id.starts_with(word)) {
-                meant
-                    .entry(id)
-                    .or_insert(Cursor { sequence: after, asides: number.saturating_sub(1) });
+impl Session {
+    /// Waits as `until` says. Prompts here that a crash left with no owner are given one.
+    pub async fn wait(&self, until: &Until) -> Result<Awaited, Failure> {
+        let (wanted, from) = match &until.turn {
+            Some(word) => {
+                self.find_turn(word).await.map(|(id, cursor)| (Some(id), From::Cursor(cursor)))?
             }
-        })?;
-        match (meant.remove_entry(word), meant.pop_first()) {
-            (Some(exact), _) => Ok(exact),
-            (None, Some(only)) if meant.is_empty() => Ok(only),
-            (None, Some(_)) => Err(Failure::usage(format_args!(
-                "{word:?} could be several turns; give more of the id"
-            ))),
-            (None, None) => {
-                Err(Failure::new(Code::NoSession, format_args!("The session has no turn {word:?}")))
-            }
-        }
-    }
-
-    /// As [`find_turn`](Self::find_turn), for the prompt that was accepted last.
-    pub fn last_turn(&self) -> Result<(String, Cursor), Failure> {
-        let mut last = None;
-        journal::for_each_aside_with(self, r#"{"type":"queued"}"#, |aside| {
-            last = aside.request_id
-        })?;
-        self.find_turn(
-            &last.ok_or_else(|| Failure::new(Code::NoSession, "The session has had no turn"))?,
-        )
-    }
-}
-
-impl Host {
-    /// For a session with no owner: whether the prompt `turn` is still stored, in which case an
-    /// owner is started to run it.
-    pub async fn will_run(&self, files: &Files, turn: &str) -> Result<bool, Failure> {
-        if !files.waiting_prompts().iter().any(|id| id == turn) {
-            // Another caller's new owner may have begun it already.
-            return Ok(files.lease_holder().is_some());
-        }
-        files.check_not_failed()?;
-        self.revive(&self.find(files.id(), None)?).await.map(|()| true)
-    }
-
-    /// Waits as `until` says. Prompts that a crash left with no owner are given one.
-    pub async fn wait(&self, head: &Head, until: &Until) -> Result<Awaited, Failure> {
-        let files = self.files(head);
-        let (wanted, reader) =
-            match until.turn.as_deref().map(|word| files.find_turn(word)).transpose()? {
-                Some((id, cursor)) => (Some(id), Reader::after(&files, Some(cursor))?),
-                None => (None, Reader::recent(&files, 1)?),
-            };
-        let (mut history, mut follower) = (History::from(reader), Follower::new(&files));
+            None => (None, From::Turns(1)),
+        };
+        let mut feed = self.feed(from, false).await?;
         let (mut awaited, mut told, mut may_ask) = (Awaited::default(), Vec::new(), true);
         loop {
             // In this order: a prompt leaves the queue only after its turn has begun.
-            let owned = follower.is_owned();
-            let in_turn = owned && history.reader().open_turn().is_some();
-            let waiting = (!in_turn).then(|| files.waiting_prompts());
+            let owned = feed.is_owned();
+            let in_turn = owned && feed.open_turn().is_some();
+            let waiting = if in_turn { None } else { feed.waiting_prompts() };
             let mut more = true;
             while more {
-                more = history.read(&mut told)?;
+                more = feed.read(&mut told).await?;
                 may_ask |= told.iter().any(|happening| matches!(happening.step, Step::Asked(_)));
                 told.drain(..).for_each(|happening| awaited.take(happening, wanted.as_deref()));
                 if wanted.is_some() && awaited.report.is_some() {
@@ -140,22 +90,24 @@ impl Host {
                 }
                 tokio::task::coop::consume_budget().await;
             }
-            if until.approval && std::mem::take(&mut may_ask) {
-                awaited.approvals = files.approvals().await;
+            if until.approval
+                && (std::mem::take(&mut may_ask) || feed.is_remote() || feed.may_petition())
+            {
+                awaited.approvals = feed.standing().await?.approvals;
                 if !awaited.approvals.is_empty() {
                     return Ok(Awaited { report: None, ..awaited });
                 }
             }
-            match (waiting, history.reader().open_turn()) {
-                (None, None) => continue,
+            match (waiting, feed.open_turn()) {
+                (None, None) if in_turn => continue,
                 (Some(waiting), open) if !owned => {
                     match wanted.as_deref().or(waiting.first().map(|id| &**id)).or(open) {
-                        Some(turn) if self.will_run(&files, turn).await? => {}
+                        Some(turn) if feed.will_run(turn).await? => {}
                         Some(turn) => {
                             awaited.begin(turn).report = Some(Report::outcome_unknown());
                             return Ok(awaited);
                         }
-                        None => return files.check_not_failed().map(|()| awaited),
+                        None => return feed.check_not_failed().map(|()| awaited),
                     }
                 }
                 (Some(waiting), None) if waiting.is_empty() && wanted.is_none() => {
@@ -163,7 +115,7 @@ impl Host {
                 }
                 _ => {}
             }
-            follower.changed().await;
+            feed.changed().await;
         }
     }
 }

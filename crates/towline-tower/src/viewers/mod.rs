@@ -1,0 +1,11 @@
+//! The ways to watch a session. Each is one [`Watch`](watch::Watch), in a form of its own.
+
+mod acp;
+mod attach;
+mod sse;
+mod telling;
+mod watch;
+
+pub(crate) use acp::acp;
+pub(crate) use attach::{attach, follow};
+pub(crate) use sse::stream;

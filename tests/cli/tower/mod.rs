@@ -1,0 +1,11 @@
+//! The tower, on SQLite; or on PostgreSQL if `TOWLINE_TEST_POSTGRES` names the folder of its programs.
+
+mod access;
+mod agents;
+mod cluster;
+mod database;
+mod faults;
+mod local;
+mod remote;
+mod viewers;
+mod wire;
