@@ -1,13 +1,10 @@
 """Workloads for `acpxd`. Streams are taken in as bytes, and parsed once the clock has stopped."""
 
-import base64
 import http.client
 import json
-import os
 import selectors
 import socket
 import statistics
-import struct
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -15,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from sandbox import Sandbox, proc_mib, require
+from wire import WebSocket
 from workloads import Expected, Figure, Figures, Sampler, Workload
 
 CALLS = 21
@@ -26,9 +24,7 @@ class Daemon:
     def __init__(self, box: Sandbox) -> None:
         assert box.tools
         self.box, program = box, box.tools / "acpxd"
-        (box.home / ".acpx").mkdir()
-        config = {"agents": {"bench": {"argv": [str(box.agent)]}}, "defaultAgent": "bench"}
-        (box.home / ".acpx/config.json").write_text(json.dumps(config))
+        box.name_agent()
         self.process = subprocess.Popen([program, "--http-port", "0"], stderr=subprocess.PIPE, env=box.env)
         assert self.process.stderr
         self.port = int(self.process.stderr.readline().rpartition(b":")[2])
@@ -66,40 +62,23 @@ class Lines:
         return frame["result"]
 
 
-class WebSocket:
-    def __init__(self, port: int, path: str, bearer: str) -> None:
-        self.socket = socket.create_connection(("127.0.0.1", port))
-        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        head = [f"GET {path} HTTP/1.1", f"Host: 127.0.0.1:{port}", f"Authorization: {bearer}", "Connection: Upgrade",
-                "Upgrade: websocket", "Sec-WebSocket-Version: 13",
-                f"Sec-WebSocket-Key: {base64.b64encode(os.urandom(16)).decode()}", "", ""]
-        self.socket.sendall("\r\n".join(head).encode())
-        require(b" 101 " in self.socket.recv(4096), "the WebSocket was refused")
-        self.reads: list[bytes] = []
-        self.answered = False
+class Link(WebSocket):
+    """JSON-RPC on a WebSocket."""
+
+    answered = False
 
     def send(self, method: str, params: Json) -> None:
-        body, self.answered = request(method, params), False
-        size = bytes([0x80 | len(body)]) if len(body) < 126 else struct.pack("!BH", 0xFE, len(body))
-        self.socket.sendall(b"\x81" + size + bytes(4) + body)
+        self.answered = False
+        self.write(request(method, params))
 
     def take_in(self) -> bool:
         """Reads once, and says whether the answer has come whole."""
-        self.reads.append(self.socket.recv(1 << 20))
-        require(self.reads[-1], "the WebSocket was closed")
-        self.answered |= ANSWER in b"".join([*(read[-len(ANSWER):] for read in self.reads[-2:-1]), self.reads[-1]])
+        self.read()
+        self.answered |= ANSWER in self.reads[-2][-len(ANSWER):] + self.reads[-1]
         return self.answered and self.reads[-1].endswith(b"}}")
 
     def messages(self) -> Iterator[Json]:
-        data, at, self.reads, message = b"".join(self.reads), 0, [], b""
-        while at < len(data):
-            last, size, at = data[at] & 0x80, data[at + 1], at + 2
-            if width := {126: 2, 127: 8}.get(size):
-                size, at = int.from_bytes(data[at:at + width]), at + width
-            message, at = message + data[at:at + size], at + size
-            if last:
-                yield json.loads(message)
-                message = b""
+        return map(json.loads, self.arrived())
 
     def call(self, method: str, params: Json) -> Any:
         self.send(method, params)
@@ -113,9 +92,9 @@ class WebSocket:
         return [update for params in told if (update := params.get("data", params).get("update"))]
 
 
-def over_acp(daemon: Daemon) -> tuple[WebSocket, Callable[[str], None]]:
+def over_acp(daemon: Daemon) -> tuple[Link, Callable[[str], None]]:
     """A connection with a session of its own, and how to prompt that."""
-    link = WebSocket(daemon.port, "/acp", daemon.bearer)
+    link = Link(daemon.port, "/acp", daemon.bearer)
     session = link.call("session/new", {"cwd": str(daemon.box.cwd), "mcpServers": []})["sessionId"]
     return link, lambda text: link.send("session/prompt", turn(session, text))
 
@@ -127,14 +106,14 @@ def new_session(daemon: Daemon) -> Json:
     return tool("newSession", agentCommand="bench", cwd=str(daemon.box.cwd), holdAgent=True)
 
 
-def over_mcp(daemon: Daemon) -> tuple[WebSocket, Callable[[str], None]]:
-    link = WebSocket(daemon.port, "/mcp", daemon.bearer)
+def over_mcp(daemon: Daemon) -> tuple[Link, Callable[[str], None]]:
+    link = Link(daemon.port, "/mcp", daemon.bearer)
     link.call("initialize", HELLO)
     session = link.call("tools/call", new_session(daemon))["content"][0]["text"]
     return link, lambda text: link.send("tools/call", tool("runPrompt", sessionId=session, text=text))
 
 
-Opener = Callable[[Daemon], tuple[WebSocket, Callable[[str], None]]]
+Opener = Callable[[Daemon], tuple[Link, Callable[[str], None]]]
 
 
 def calls(box: Sandbox) -> Sampler:
@@ -168,7 +147,7 @@ def calls(box: Sandbox) -> Sampler:
             return median(lambda: owner.call("session/prompt", turn(session, "ping")))
 
     def on_acp() -> float:
-        link = WebSocket(daemon.port, "/acp", daemon.bearer)
+        link = Link(daemon.port, "/acp", daemon.bearer)
         with link.socket:
             link.call("session/resume", {"sessionId": session})
             return median(lambda: link.call("session/prompt", turn(session, "ping")))

@@ -3,10 +3,10 @@
 //! What an agent wrote reaches a pipe unchanged, and a terminal with its control characters
 //! made visible, so that it cannot set the title, write the clipboard or redraw a question.
 
-use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
 
 use towline_acp::wire::Outbox;
+pub(crate) use towline_model::text::{harmless, harmless_line};
 
 /// Stdout, written so that a stalled reader blocks no timer or signal.
 pub(crate) fn open_stdout() -> io::Result<Outbox> {
@@ -42,34 +42,4 @@ pub(crate) fn eprint(text: &str) {
     let mut stderr = io::stderr().lock();
     let text = if stderr.is_terminal() { harmless(text) } else { text.into() };
     let _ = stderr.write_all(text.as_bytes());
-}
-
-/// `text` with every control character but line feed and tab made visible.
-pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
-    escape(text, |c| c.is_control() && !matches!(c, '\n' | '\t'))
-}
-
-/// As [`harmless`], for words that a person is to approve: one line, read in the order it runs.
-pub(crate) fn harmless_line(text: &str) -> Cow<'_, str> {
-    escape(text, |c| {
-        c.is_control()
-            || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    })
-}
-
-/// Uses JSON's escapes, so that JSON stays JSON.
-fn escape(text: &str, dangerous: fn(char) -> bool) -> Cow<'_, str> {
-    if !text.contains(dangerous) {
-        return text.into();
-    }
-    let mut shown = String::with_capacity(text.len() + 16);
-    for character in text.replace("\r\n", "\n").chars() {
-        match character {
-            _ if !dangerous(character) => shown.push(character),
-            '\n' => shown.push_str("\\n"),
-            '\r' => shown.push_str("\\r"),
-            _ => shown.push_str(&format!("\\u{:04x}", u32::from(character))),
-        }
-    }
-    shown.into()
 }

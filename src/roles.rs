@@ -1,4 +1,4 @@
-//! What each of the programs can also be: a session's owner, or the demo agent.
+//! What each of the programs can also be: a session's owner, a terminal's host, or the demo agent.
 
 use towline_session::Program;
 
@@ -7,13 +7,20 @@ use crate::{console, demo, runtime};
 /// Plays the role that the command line asks for, if it does, and gives the exit code.
 pub(crate) fn play() -> Option<u8> {
     let mut words = std::env::args_os().skip(1);
-    let flag = words.next().filter(|_| words.next().is_none())?;
-    match flag.to_str()? {
-        Program::OWNER_FLAG => {
+    let (flag, argument) = (words.next()?, words.next());
+    match (flag.to_str()?, argument) {
+        (Program::TERMINAL_FLAG, Some(guest)) => {
+            let hosting = runtime::run(towline_session::terminal::host(guest.to_str()?));
+            let hosted = hosting.map_err(towline_model::Failure::runtime).flatten();
+            Some(
+                hosted.inspect_err(|failure| console::eprint(&format!("{failure}\n"))).unwrap_or(1),
+            )
+        }
+        (Program::OWNER_FLAG, None) => {
             let ended = runtime::run_guarded(towline_session::owner::run());
             Some(u8::from(!matches!(ended, Ok(Ok(())))))
         }
-        Program::DEMO_FLAG => Some(be_demo()),
+        (Program::DEMO_FLAG, None) => Some(be_demo()),
         _ => None,
     }
 }

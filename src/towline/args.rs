@@ -7,6 +7,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use jiff::{Span, Timestamp, ZonedDateTime, civil};
 use towline_acp::{Mode, Rules};
 use towline_model::Failure;
+use towline_model::runtime::{CUSTOM, Hosting, ZELLIJ, agent_name};
 use towline_session::config::read_policy;
 
 /// See, steer and approve every coding agent on this machine, and on a tower's nodes.
@@ -95,7 +96,7 @@ pub(super) enum Command {
 
 #[derive(Args)]
 pub(super) struct Run {
-    /// An agent's name, or a command line
+    /// An agent's name, a command line, `custom` or `zellij`
     pub(super) agent: String,
     /// The first prompt
     pub(super) prompt: Vec<String>,
@@ -132,8 +133,35 @@ pub(super) struct Run {
     /// Keep it from the tower
     #[arg(long, conflicts_with_all = ["node", "label", "domain", "profile"])]
     pub(super) local: bool,
+    /// With `custom`: give the command a terminal, since it speaks no ACP
+    #[arg(long)]
+    pub(super) pty: bool,
+    /// With `zellij`: its session [default: the one called --name, else the only one]
+    #[arg(long, value_name = "NAME")]
+    pub(super) session: Option<String>,
+    /// With `zellij`: use this pane alone, such as terminal_3, and move no focus
+    #[arg(long)]
+    pub(super) pane: Option<String>,
+    /// With `custom`: the program and its arguments
+    #[arg(last = true)]
+    pub(super) command: Vec<String>,
     #[command(flatten)]
     pub(super) permissions: Permissions,
+}
+
+impl Run {
+    /// After `--` comes a command for `custom`, a session for `zellij`, and otherwise more of the prompt.
+    pub(super) fn take_hosting(&mut self) -> Hosting {
+        match &*agent_name(&self.agent).to_lowercase() {
+            CUSTOM => {}
+            ZELLIJ if self.session.is_none() && self.command.len() == 1 => {
+                self.session = self.command.pop()
+            }
+            _ => self.prompt.append(&mut self.command),
+        }
+        let (command, zellij_session) = (std::mem::take(&mut self.command), self.session.take());
+        Hosting { command, pty: self.pty, zellij_session, pane: self.pane.take() }
+    }
 }
 
 #[derive(Args)]

@@ -74,7 +74,7 @@ pub(super) async fn print(
             let owned = matches!(end, End::Turn(_)) && feed.is_owned();
             let more = feed.read(&mut told).await?;
             if last_round && !more {
-                feed.give_up_on_tools(&mut told);
+                feed.transcript_mut().give_up_on_tools(&mut told);
             }
             let ended = told.iter().find_map(|happening| match (&happening.step, &end) {
                 (Step::Ended(report), End::Turn(id)) if happening.turn.as_deref() == Some(id) => {

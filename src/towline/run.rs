@@ -11,6 +11,7 @@ use towline_model::api::{
     self, CreateSession, DEFAULT_DOMAIN, GetSession, Provide, SESSION_PREFIX,
 };
 use towline_model::credential::new_id;
+use towline_model::runtime::Hosting;
 use towline_model::{Failure, Order, Sending};
 use towline_session::config::Config;
 use towline_session::store::Head;
@@ -23,7 +24,8 @@ use crate::{consent, prompt_input};
 
 const REGISTRATION: Duration = Duration::from_secs(3);
 
-pub(super) async fn run(context: &Context, args: Run) -> Result<u8, Failure> {
+pub(super) async fn run(context: &Context, mut args: Run) -> Result<u8, Failure> {
+    let hosting = args.take_hosting();
     let given = args.file.is_some() || !args.prompt.is_empty();
     let read = || {
         prompt_input::read(&context.here, args.file.as_deref(), &args.prompt, &|text| notice(text))
@@ -34,8 +36,8 @@ pub(super) async fn run(context: &Context, args: Run) -> Result<u8, Failure> {
         .transpose()?;
     let starting = async {
         let session = match cwd {
-            Some(cwd) => start_here(context, &args, cwd).await?,
-            None => start_on_node(context, &args).await?,
+            Some(cwd) => start_here(context, &args, hosting, cwd).await?,
+            None => start_on_node(context, &args, hosting).await?,
         };
         let turn = prompt_first(&session, prompt).await?;
         Ok((session, turn))
@@ -81,10 +83,16 @@ async fn prompt_first(
     Ok(done.turn)
 }
 
-async fn start_here(context: &Context, args: &Run, cwd: PathBuf) -> Result<Session, Failure> {
+async fn start_here(
+    context: &Context,
+    args: &Run,
+    hosting: Hosting,
+    cwd: PathBuf,
+) -> Result<Session, Failure> {
     let (mode, rules) = args.permissions.read(&context.here)?;
     let mut wish = Wish {
         agent: towline_model::runtime::agent_name(&args.agent).into(),
+        hosting,
         cwd,
         any_cwd: args.cwd.is_none(),
         name: args.name.clone(),
@@ -188,7 +196,11 @@ pub(super) async fn keep_watch(context: &Context, head: &Head, expect_tower: boo
     }
 }
 
-async fn start_on_node(context: &Context, args: &Run) -> Result<Session, Failure> {
+async fn start_on_node(
+    context: &Context,
+    args: &Run,
+    hosting: Hosting,
+) -> Result<Session, Failure> {
     let (tower, (permissions, rules)) =
         (context.fleet.tower()?, args.permissions.read(&context.here)?);
     let call = CreateSession {
@@ -204,6 +216,10 @@ async fn start_on_node(context: &Context, args: &Run) -> Result<Session, Failure
         permissions,
         policy: rules.as_ref().map(api::policy),
         message: None,
+        command: Some(hosting.command),
+        pty: Some(hosting.pty),
+        zellij_session: hosting.zellij_session,
+        pane: hosting.pane,
     };
     // By label, a second attempt could choose another node.
     let created = tower.insist(&call, args.node.is_some()).await?;

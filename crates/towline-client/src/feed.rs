@@ -2,8 +2,8 @@
 
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use towline_acp::ToolCall;
 use towline_model::api::Detail;
+use towline_model::terminal::RECENT_EVENTS;
 use towline_model::{
     Approval, Code, Cursor, Event, Failure, Happening, Standing, State, Step, Transcript,
 };
@@ -18,7 +18,7 @@ use crate::stream::{Piece, Stream};
 pub enum From {
     /// With all that is stored.
     Start,
-    /// This many turns back.
+    /// This many turns back; for a terminal, far enough to show its screen.
     Turns(u32),
     /// Just after this.
     Cursor(Cursor),
@@ -65,6 +65,9 @@ impl Session {
                 let files = host.files(head);
                 let history = match from {
                     From::Start => History::whole(&files)?,
+                    From::Turns(_) if head.has_terminal() => {
+                        Reader::last_events(&files, RECENT_EVENTS)?.into()
+                    }
                     From::Turns(turns) => Reader::recent(&files, turns as usize)?.into(),
                     From::Cursor(cursor) => Reader::after(&files, Some(cursor))?.into(),
                 };
@@ -88,7 +91,7 @@ impl Session {
                     attach,
                 };
                 let (opened, (sender, pieces), mut streaming) =
-                    (stream.open().await?, mpsc::channel(4), JoinSet::new());
+                    (stream.first().await?, mpsc::channel(4), JoinSet::new());
                 streaming.spawn(stream.run(opened, sender));
                 let (next, transcript, cursor, open_turn, detail, fresh, overtaken, adrift, over) =
                     Default::default();
@@ -206,19 +209,19 @@ impl Feed<'_> {
         }
     }
 
-    /// The tool calls that have begun and not finished.
-    pub fn running(&self) -> Vec<&ToolCall> {
+    /// What has been read, folded: the calls that are running, and any screen.
+    pub fn transcript(&self) -> &Transcript {
         match &self.source {
-            Source::Files { history, .. } => history.running().collect(),
-            Source::Tower(mirror) => mirror.transcript.running().collect(),
+            Source::Files { history, .. } => history.transcript(),
+            Source::Tower(mirror) => &mirror.transcript,
         }
     }
 
-    /// Tells of those too, for a caller that will read no further.
-    pub fn give_up_on_tools(&mut self, told: &mut Vec<Happening>) {
+    /// The same, to change.
+    pub fn transcript_mut(&mut self) -> &mut Transcript {
         match &mut self.source {
-            Source::Files { history, .. } => history.give_up_on_tools(told),
-            Source::Tower(mirror) => mirror.transcript.give_up_on_tools(told),
+            Source::Files { history, .. } => history.transcript_mut(),
+            Source::Tower(mirror) => &mut mirror.transcript,
         }
     }
 

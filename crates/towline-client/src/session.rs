@@ -1,9 +1,11 @@
 use std::path::PathBuf;
 
+use base64::prelude::*;
 use towline_model::api::{
     self, CancelTurn, GetSession, ListApprovals, ListRuns, SendTurn, SetOption, StopSession, codes,
 };
 use towline_model::credential::new_id;
+use towline_model::terminal::Input;
 use towline_model::{Approval, Code, Cursor, Done, Failure, Order, Sending, Standing};
 use towline_session::store::Head;
 use towline_session::{Host, Limits};
@@ -49,6 +51,14 @@ impl Session {
         }
     }
 
+    /// Whether its program has a terminal, and speaks no ACP.
+    pub fn has_terminal(&self) -> bool {
+        match &self.place {
+            Place::Here { head, .. } => head.has_terminal(),
+            Place::Away(_, session) => session.terminal,
+        }
+    }
+
     /// Its id on the tower, if it has one.
     pub fn tower_id(&self) -> Option<String> {
         match &self.place {
@@ -89,6 +99,12 @@ impl Session {
             Order::Stop => tower.insist(&StopSession { id }, true).await,
             Order::Answer(question, decision) => {
                 tower.answer(&question, &decision).await.map(answered)
+            }
+            // Keys that came late could do anything.
+            Order::Input(Input { size, keys }) => {
+                tower
+                    .call(&api::SendInput { id, keys: Some(BASE64_STANDARD.encode(keys)), size })
+                    .await
             }
             Order::Set(key, value) => tower.insist(&SetOption { id, key, value }, true).await,
         }

@@ -5,16 +5,17 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use serde::Deserialize;
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_tungstenite::tungstenite::Message;
 use towline_model::api::{Attach, CreateTicket, Detail, Follow, Session, codes};
 use towline_model::{Batch, Code, Cursor, Failure};
 
-use crate::tower::Socket;
+use crate::tower::{OUTAGE, Socket};
 use crate::{Backoff, Tower};
 
 /// A tower sends something every 15 seconds.
 const SILENCE: Duration = Duration::from_secs(35);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 pub(crate) enum Piece {
     /// Those of its events that lie after the cursor.
@@ -45,8 +46,21 @@ pub(crate) struct Stream {
 }
 
 impl Stream {
+    /// As [`open`](Self::open), and again through a short outage.
+    pub(crate) async fn first(&self) -> Result<(Socket, bool), Failure> {
+        let (deadline, mut backoff) = (Instant::now() + OUTAGE, Backoff::up_to(LONGEST_PAUSE));
+        loop {
+            match self.open().await {
+                Err(failure) if failure.is_outage() && Instant::now() < deadline => {
+                    backoff.pause().await
+                }
+                opened => return opened,
+            }
+        }
+    }
+
     /// Also says whether it is attached.
-    pub(crate) async fn open(&self) -> Result<(Socket, bool), Failure> {
+    async fn open(&self) -> Result<(Socket, bool), Failure> {
         let (node_id, id) = (self.session.node_id.clone(), self.session.id.clone());
         let (cursor, turns) = (self.cursor.map(|cursor| cursor.encode(&id)), self.turns);
         let attaching = async {
@@ -63,6 +77,7 @@ impl Stream {
                 cursor: cursor.clone(),
                 turns,
                 batches: Some(true),
+                html: None,
             };
             self.tower.with_token("").socket(&call).await
         };
@@ -73,7 +88,9 @@ impl Stream {
             return Ok((socket, true));
         }
         Ok((
-            self.tower.socket(&Follow { id: id.clone(), cursor: cursor.clone(), turns }).await?,
+            self.tower
+                .socket(&Follow { id: id.clone(), cursor: cursor.clone(), turns, html: None })
+                .await?,
             false,
         ))
     }
@@ -83,7 +100,7 @@ impl Stream {
         mut opened: (Socket, bool),
         pieces: mpsc::Sender<Result<Piece, Failure>>,
     ) {
-        let mut backoff = Backoff::up_to(Duration::from_millis(500));
+        let mut backoff = Backoff::up_to(LONGEST_PAUSE);
         while self.pass_on(opened, &pieces).await.is_none()
             && pieces.send(Ok(Piece::Adrift)).await.is_ok()
         {

@@ -63,6 +63,7 @@ messages! {
         pub domain: String,
         pub profile: Option<String>,
         pub supervised: bool,
+        pub terminal: bool,
         /// Of the agent's token.
         pub agent_hash: String,
     }
@@ -91,6 +92,7 @@ messages! {
         pub rules: Option<Rules>,
         pub domain: String,
         pub profile: Option<Profile>,
+        pub hosting: crate::runtime::Hosting,
     }
 
     /// From the tower: a viewer has shown this ticket, which is thereby used.

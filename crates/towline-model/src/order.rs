@@ -19,6 +19,8 @@ pub enum Order {
     Answer(String, Decision),
     /// Give a config option, such as `mode` or `model`, a value.
     Set(String, String),
+    /// Take keys or a size for its terminal.
+    Input(crate::terminal::Input),
 }
 
 /// A prompt on its way to a session.

@@ -58,6 +58,18 @@ impl Spend {
     }
 }
 
+/// Amounts by currency; `None` if there are none.
+pub fn money<'a>(costs: impl IntoIterator<Item = (&'a String, &'a f64)>) -> Option<String> {
+    let amounts = costs.into_iter().map(|(currency, amount)| {
+        let digits = if *amount < 1.0 { 4 } else { 2 };
+        match &**currency {
+            "USD" => format!("${amount:.digits$}"),
+            other => format!("{amount:.digits$} {other}").trim_end().to_owned(),
+        }
+    });
+    amounts.reduce(|all, more| all + " + " + &more)
+}
+
 /// One turn's [`Spend`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Charge {

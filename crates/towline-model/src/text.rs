@@ -1,4 +1,4 @@
-//! Shortening text as acpx does, which counts UTF-16 code units.
+//! Text for a person: shortened as acpx does, which counts UTF-16 code units, and made harmless.
 
 use std::borrow::Cow;
 
@@ -44,4 +44,34 @@ pub fn tail(text: &str, units: usize) -> &str {
         used <= units
     });
     &text[fitting.last().map_or(text.len(), |(at, _)| at)..]
+}
+
+/// `text` with every control character but line feed and tab made visible.
+pub fn harmless(text: &str) -> Cow<'_, str> {
+    escape(text, |c| c.is_control() && !matches!(c, '\n' | '\t'))
+}
+
+/// As [`harmless`], for words that a person is to approve: one line, read in the order it runs.
+pub fn harmless_line(text: &str) -> Cow<'_, str> {
+    escape(text, |c| {
+        c.is_control()
+            || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    })
+}
+
+/// Uses JSON's escapes, so that JSON stays JSON.
+fn escape(text: &str, dangerous: fn(char) -> bool) -> Cow<'_, str> {
+    if !text.contains(dangerous) {
+        return text.into();
+    }
+    let mut shown = String::with_capacity(text.len() + 16);
+    for character in text.replace("\r\n", "\n").chars() {
+        match character {
+            _ if !dangerous(character) => shown.push(character),
+            '\n' => shown.push_str("\\n"),
+            '\r' => shown.push_str("\\r"),
+            _ => shown.push_str(&format!("\\u{:04x}", u32::from(character))),
+        }
+    }
+    shown.into()
 }

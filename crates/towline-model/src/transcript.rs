@@ -9,6 +9,7 @@ use towline_acp::wire::Frame;
 use towline_acp::{STEERING, ToolCall, ToolCalls};
 
 use crate::conversation::shown_text;
+use crate::terminal::{Output, Screen, plain_text};
 use crate::{Aside, Event, Note, RECAP_MARK, Report};
 
 /// An agent that never finishes its calls must not fill the memory with them.
@@ -77,6 +78,8 @@ pub struct Transcript {
     /// The side log's account of the open turn, which says more than the journal's.
     report: Option<Report>,
     agent_died: bool,
+    /// Kept up only if a viewer has set it.
+    pub screen: Option<Screen>,
 }
 
 impl Transcript {
@@ -126,6 +129,22 @@ impl Transcript {
             }
         } else if frame.is(STEERING) {
             self.tell(Step::Steer(prompt_text(params.get("prompt"))), told);
+        } else if let Some(output) = Output::of(frame) {
+            self.take_output(&output, told);
+        }
+    }
+
+    fn take_output(&mut self, output: &Output, told: &mut Vec<Happening>) {
+        match &mut self.screen {
+            Some(screen) => drop(screen.take(output)),
+            // What a program writes in a turn is also that turn's reply.
+            None if self.turn.is_some() || output.drawn || output.data.is_empty() => {}
+            None => match (told.last_mut(), plain_text(&output.data)) {
+                (Some(Happening { step: Step::Reply(text), turn: None, .. }), more) => {
+                    *text += &more
+                }
+                (_, text) => self.tell(Step::Reply(text), told),
+            },
         }
     }
 

@@ -23,7 +23,9 @@ mod sys;
 pub use exit::Exit;
 pub use interrupt::{Interrupt, Interrupts};
 #[cfg(unix)]
-pub use sys::{Birth, Lineage, Liveness, Remains, local, make_independent, retire};
+pub use sys::{
+    Birth, Keyboard, Lineage, Liveness, Pty, Remains, Resizes, local, make_independent, retire,
+};
 pub use sys::{
     Guard, command, create_private_folder, discard_typed_input, same_variable, stdout_writer,
     widen_pipe,

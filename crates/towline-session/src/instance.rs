@@ -37,10 +37,10 @@ impl Outfit {
         let layout = family.home_layout();
         let has_files =
             self.files_for(layout.map_or("custom", |layout| layout.agent)).next().is_some();
-        let keyring = layout.filter(|layout| {
-            layout.agent == "codex" && signs_in_by_keyring(&users_folder(home, layout))
-        });
-        let wanted = has_files || layout.is_some_and(|layout| layout.always) && keyring.is_none();
+        let keyring = layout.filter(|layout| signs_in_by_keyring(home, layout));
+        let wanted = has_files
+            || self.custom && layout.is_none()
+            || layout.is_some_and(|layout| layout.always) && keyring.is_none();
         self.instance = wanted.then(|| towline_model::credential::new_id(""));
         keyring.filter(|_| !wanted).map(|_| "Codex keeps its sign-in in the keyring, for its usual home alone, so this session uses that home".into())
     }
@@ -52,26 +52,54 @@ impl Outfit {
         family: Family,
     ) -> Result<Vec<(&'static str, OsString)>, StoreError> {
         let Some(root) = self.folder(home) else { return Ok(Vec::new()) };
-        let (layout, mut variables) =
-            (family.home_layout(), vec![(INSTANCE_VARIABLE, root.clone().into())]);
-        let folder = root.join(layout.map_or("", |layout| layout.within));
-        create_private_folder(&folder).at(&folder)?;
-        if let Some(layout) = layout {
-            take_from_user(&users_folder(home, &layout), &folder, &layout)?;
-            variables.push((layout.variable, root.into()));
-            variables.extend(layout.variables.iter().map(|(name, value)| (*name, value.into())));
+        let mut variables = vec![(INSTANCE_VARIABLE, root.clone().into())];
+        if let Some(layout) = family.home_layout() {
+            variables.extend(self.furnish_as(home, layout, &root)?);
+            return Ok(variables);
         }
-        let sign_in = layout.map_or(&[][..], |layout| layout.shared_sign_in);
-        for (name, text) in self.files_for(layout.map_or("custom", |layout| layout.agent)) {
+        self.lay_files("custom", &root, &[])?;
+        // An unknown command may well start one of these, as a wrapper or a shell does.
+        for layout in [Family::Codex, Family::Gemini, Family::OpenClaw]
+            .into_iter()
+            .flat_map(Family::home_layout)
+        {
+            if !signs_in_by_keyring(home, &layout) {
+                variables.extend(self.furnish_as(
+                    home,
+                    layout,
+                    &root.join(".homes").join(layout.agent),
+                )?);
+            }
+        }
+        Ok(variables)
+    }
+
+    fn furnish_as(
+        &self,
+        home: &Home,
+        layout: HomeLayout,
+        root: &Path,
+    ) -> Result<Vec<(&'static str, OsString)>, StoreError> {
+        let folder = root.join(layout.within);
+        create_private_folder(&folder).at(&folder)?;
+        take_from_user(&users_folder(home, &layout), &folder, &layout)?;
+        self.lay_files(layout.agent, &folder, layout.shared_sign_in)?;
+        let others = layout.variables.iter().map(|(name, value)| (*name, value.into()));
+        Ok(others.chain([(layout.variable, root.into())]).collect())
+    }
+
+    fn lay_files(&self, agent: &str, folder: &Path, sign_in: &[&str]) -> Result<(), StoreError> {
+        create_private_folder(folder).at(folder)?;
+        for (name, text) in self.files_for(agent) {
             let path = folder.join(name);
             // That would write through a link, into the user's own home.
-            if sign_in.iter().any(|linked| Path::new(name).starts_with(linked)) {
+            if sign_in.iter().chain([&".homes"]).any(|linked| Path::new(name).starts_with(linked)) {
                 return Err(io::Error::other("a profile cannot replace the user's sign-in"))
                     .at(&path);
             }
             write_private(&path, text.as_bytes()).at(&path)?;
         }
-        Ok(variables)
+        Ok(())
     }
 
     /// Starts this instance as a copy of `parent`'s, so that the agent can fork the conversation in it.
@@ -98,7 +126,9 @@ fn users_folder(home: &Home, layout: &HomeLayout) -> PathBuf {
     chosen.map_or_else(|| home.user_home().join(layout.usual), PathBuf::from).join(layout.within)
 }
 
-fn signs_in_by_keyring(folder: &Path) -> bool {
+/// Only Codex has this setting.
+fn signs_in_by_keyring(home: &Home, layout: &HomeLayout) -> bool {
+    let folder = users_folder(home, layout);
     let config = fs::read_to_string(folder.join("config.toml")).unwrap_or_default();
     let store =
         config.lines().find_map(|line| line.trim().strip_prefix("cli_auth_credentials_store"));

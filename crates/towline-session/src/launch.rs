@@ -16,7 +16,7 @@ use crate::store::{Files, Store, StoreError};
 use crate::{FORMAT, lock, read_json, write_json};
 
 /// Variables that say where programs and their settings are, or how they behave.
-const PLAIN: [&str; 10] = [
+const PLAIN: [&str; 13] = [
     "PATH",
     "XDG_CONFIG_HOME",
     "XDG_DATA_HOME",
@@ -25,6 +25,9 @@ const PLAIN: [&str; 10] = [
     "GEMINI_CLI_HOME",
     "OPENCODE_CONFIG",
     "OPENCODE_CONFIG_DIR",
+    "OPENCLAW_STATE_DIR",
+    "XDG_RUNTIME_DIR",
+    "ZELLIJ_SOCKET_DIR",
     "INITIAL_AGENT_MODE",
     "ACPX_TRUST_PROJECT",
 ];

@@ -27,6 +27,7 @@ mod sessions;
 mod setup;
 mod sharing;
 pub mod store;
+pub mod terminal;
 pub mod text_file;
 
 pub use adapters::Adapter;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use towline_acp::{Action, Mode};
 use towline_model::api::{Address, Offer, Profile, rules};
+use towline_model::runtime::{CUSTOM, ZELLIJ};
 use towline_model::{Code, Failure};
 
 use crate::store::{At, StoreError};
@@ -28,7 +29,7 @@ pub struct Membership {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct Allowance {
-    /// By name; `*` is all in the catalogue and the config.
+    /// By name. `*` is all in the catalogue and the config, but not `custom` or `zellij`, which run anything.
     pub agents: Vec<String>,
     /// These, and what is under them.
     pub directories: Vec<PathBuf>,
@@ -98,7 +99,8 @@ impl Home {
     pub fn allowance(&self, membership: &Membership) -> Result<Allowance, Failure> {
         let (path, home) = (self.allowance_file(), self.user_home());
         let Some(text) = text_file::read_settings(&path).if_present(&path)? else {
-            let (agents, directories) = (vec!["*".into()], vec![home.into(), "/".into()]);
+            let (agents, directories) =
+                (["*", CUSTOM, ZELLIJ].map(Into::into).into(), vec![home.into(), "/".into()]);
             let all = Allowance {
                 agents,
                 directories,
@@ -158,7 +160,12 @@ impl Allowance {
                 .iter()
                 .map(|known| known.name)
                 .chain([crate::Program::DEMO]);
-            agents.extend(host.config()?.agents.into_keys().chain(built_in.map(str::to_owned)));
+            let configured = host
+                .config()?
+                .agents
+                .into_keys()
+                .filter(|name| ![CUSTOM, ZELLIJ].contains(&&**name));
+            agents.extend(configured.chain(built_in.map(str::to_owned)));
         }
         let directories = self
             .directories

@@ -24,6 +24,8 @@ pub struct Outfit {
     pub instance: Option<String>,
     /// Who it is on a tower.
     pub tie: Option<Tie>,
+    /// Its runtime is `custom`.
+    pub custom: bool,
 }
 
 /// A session's place on a tower.

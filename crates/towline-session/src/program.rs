@@ -3,14 +3,16 @@ use std::path::PathBuf;
 use towline_acp::catalogue::AgentCommand;
 use towline_model::Failure;
 
-/// An executable that, given one of the flags below as its only argument, is a session's owner or
-/// the demo agent.
+/// An executable that, given one of the flags below as its first argument, is a session's owner, the
+/// host of a terminal, or the demo agent.
 #[derive(Clone, Debug)]
 pub struct Program(pub PathBuf);
 
 impl Program {
     /// Run [`owner::run`](crate::owner::run). Not for people to type.
     pub const OWNER_FLAG: &str = "--session-owner";
+    /// Run [`terminal::host`](crate::terminal::host) with the next argument.
+    pub const TERMINAL_FLAG: &str = "--host-terminal";
     /// Be the demo agent.
     pub const DEMO_FLAG: &str = "--serve-demo";
     /// What users call the demo agent.

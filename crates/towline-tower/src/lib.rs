@@ -8,6 +8,7 @@
 
 mod api;
 mod bus;
+mod dashboard;
 mod db;
 mod links;
 mod metrics;
@@ -73,6 +74,9 @@ struct Tower {
     metrics: metrics::Metrics,
     stop: CancellationToken,
 }
+
+/// In milliseconds.
+const DAY: i64 = 86_400_000;
 
 fn now() -> i64 {
     jiff::Timestamp::now().as_millisecond()

@@ -2,6 +2,7 @@
 
 mod editor;
 mod screen;
+mod terminal;
 
 use std::collections::VecDeque;
 use std::io::IsTerminal;
@@ -48,6 +49,9 @@ pub(super) async fn run(
         return logs::print(session.feed(from, true).await?, Printer::new(context, false), end)
             .await;
     }
+    if session.has_terminal() {
+        return terminal::run(context, session).await;
+    }
     let mut seat = Seat {
         context,
         session,
@@ -65,13 +69,17 @@ pub(super) async fn run(
     let mut screen = Screen::open().map_err(cannot_print)?;
     let stayed = seat.stay(&mut screen).await;
     seat.page.end_flow(&mut seat.finished);
-    let farewell = match seat.status.state {
+    let finished = seat.finished + &farewell(context, session, seat.status.state);
+    let _ = screen.draw(&finished, &[], (0, 0));
+    stayed.map(|()| 0)
+}
+
+fn farewell(context: &Context, session: &Session, state: State) -> String {
+    let text = match state {
         State::Terminated => format!("{} has ended", session.label()),
         _ => format!("detached; `towline attach {}` returns", session.label()),
     };
-    let finished = format!("{}{}\n", seat.finished, context.paint.line(Tone::Dim, &farewell));
-    let _ = screen.draw(&finished, &[], (0, 0));
-    stayed.map(|()| 0)
+    context.paint.line(Tone::Dim, &text) + "\n"
 }
 
 struct Seat<'a> {
@@ -283,7 +291,7 @@ impl Seat<'_> {
         let mut rows: Vec<String> = self.page.unfinished().lines().map(str::to_owned).collect();
         let spinner = SPINNER
             [(self.since.elapsed().as_millis() / FRAME.as_millis()) as usize % SPINNER.len()];
-        for call in self.feed.running().into_iter().take(3).filter(|_| state == State::Working) {
+        for call in self.feed.transcript().running().take(3).filter(|_| state == State::Working) {
             rows.push(
                 paint.line(
                     Tone::Dim,

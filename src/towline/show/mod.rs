@@ -1,17 +1,18 @@
 //! Text for a person: colour, tables, times and progress.
 
-mod call;
 mod page;
 
 use std::borrow::Cow;
 use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-pub(super) use call::{details, headline, question};
 use jiff::Timestamp;
 pub(super) use page::{Layout, Page};
 use textwrap::core::display_width;
-use towline_model::State;
+pub(super) use towline_model::money;
+pub(super) use towline_model::shown::headline;
+use towline_model::shown::{self, Line};
+use towline_model::{Approval, State};
 
 use crate::console::{harmless, harmless_line};
 
@@ -38,6 +39,28 @@ impl From<State> for Tone {
             State::Stopped | State::Terminated => Self::Dim,
         }
     }
+}
+
+impl From<Line> for Tone {
+    fn from(line: Line) -> Self {
+        match line {
+            Line::Command => Self::Bold,
+            Line::Argument => Self::Plain,
+            Line::Context => Self::Dim,
+            Line::Removed => Self::Red,
+            Line::Added => Self::Green,
+        }
+    }
+}
+
+/// A call's diffs, or else its output.
+pub(super) fn details(call: &towline_acp::ToolCall) -> Vec<(Tone, String)> {
+    shown::details(call).into_iter().map(|(kind, line)| (kind.into(), line)).collect()
+}
+
+/// All of what a question asks leave for, a painted line each.
+pub(super) fn question(paint: Paint, approval: &Approval) -> Vec<String> {
+    shown::question(approval).iter().map(|(kind, line)| paint.line((*kind).into(), line)).collect()
 }
 
 /// The only way that outside text reaches stdout, so that it cannot command a terminal.
@@ -119,18 +142,6 @@ pub(super) fn local(time: &str) -> Option<jiff::ZonedDateTime> {
     static ZONE: std::sync::LazyLock<jiff::tz::TimeZone> =
         std::sync::LazyLock::new(jiff::tz::TimeZone::system);
     Some(time.parse::<Timestamp>().ok()?.to_zoned_datetime(ZONE.clone()))
-}
-
-/// Amounts by currency; `None` if there are none.
-pub(super) fn money<'a>(costs: impl IntoIterator<Item = (&'a String, &'a f64)>) -> Option<String> {
-    let amounts = costs.into_iter().map(|(currency, amount)| {
-        let digits = if *amount < 1.0 { 4 } else { 2 };
-        match &**currency {
-            "USD" => format!("${amount:.digits$}"),
-            other => format!("{amount:.digits$} {other}").trim_end().to_owned(),
-        }
-    });
-    amounts.reduce(|all, more| all + " + " + &more)
 }
 
 /// The `cost` and `currency` of JSON output, which are null unless there is just one currency.

@@ -7,7 +7,7 @@ use towline_acp::ToolCall;
 use towline_model::text::cut;
 use towline_model::{Happening, Report, Step};
 
-use super::{Paint, Tone, call, local};
+use super::{Paint, Tone, local};
 
 const SHORT_DIFF: usize = 24;
 const SHORT_OUTPUT: usize = 5;
@@ -121,13 +121,13 @@ impl Page {
             Some("failed") => (Tone::Red, " (failed)"),
             _ => (Tone::Yellow, " (not finished)"),
         };
-        self.block(time, (mark, "●"), (Tone::Plain, &(call::headline(call) + remark)), out);
+        self.block(time, (mark, "●"), (Tone::Plain, &(super::headline(call) + remark)), out);
         let full = matches!(self.layout, Layout::Log { full: true });
         let is_read = matches!(call.raw_kind.as_deref(), Some("read" | "search"));
         if is_read && !full && remark.is_empty() {
             return;
         }
-        let lines = call::details(call);
+        let lines = super::details(call);
         let is_diff = lines.iter().any(|(tone, _)| *tone != Tone::Dim);
         if is_diff && self.previewed.remove(&call.id) {
             return;

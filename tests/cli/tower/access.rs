@@ -54,6 +54,8 @@ fn every_route_is_walked_as_nobody_another_owner_a_node_and_an_agent() {
     let before = state();
 
     let anns = |path: &str, name: &str| match (path.split('/').nth(2).unwrap_or_default(), name) {
+        _ if path.starts_with("/assets") => vec![json!("base.css")],
+        _ if path.starts_with("/sessions") => vec![json!(session)],
         (_, "node_id") => vec![node["id"].clone(), json!("boat")],
         ("ai", _) | (_, "agent_id") => vec![json!(session), json!("marker-session")],
         ("approvals", _) => vec![petition.clone(), question.clone()],
@@ -110,7 +112,10 @@ fn every_route_is_walked_as_nobody_another_owner_a_node_and_an_agent() {
                     let answer = cluster.request_as(token, &line, body.clone());
                     let (status, about) = (answer.status, format!("{line} as {who}"));
                     match (scheme, who) {
-                        ("public", _) if matches!(&**path, "/healthz" | "/api/openapi.json") => {
+                        ("public", _)
+                            if matches!(&**path, "/healthz" | "/api/openapi.json")
+                                || path.starts_with("/assets") =>
+                        {
                             assert_eq!(status, 200, "{about}")
                         }
                         // The other public routes take a credential as an argument.

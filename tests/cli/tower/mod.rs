@@ -7,5 +7,6 @@ mod database;
 mod faults;
 mod local;
 mod remote;
+mod terminals;
 mod viewers;
 mod wire;

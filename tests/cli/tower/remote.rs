@@ -84,7 +84,8 @@ fn a_session_keeps_its_identity_and_its_history_through_restarts_and_absences() 
     kill(&cluster.node.row_when("a", "idle")["ownerPid"]);
     cluster.kill_and_restart(0);
     cluster.proxy.mend();
-    assert_eq!(cluster.desk.finish(waiting).stdout, "beforeduring\n");
+    let waited = cluster.desk.finish(waiting);
+    assert_eq!(waited.stdout, "beforeduring\n", "{waited}");
     assert_eq!(cluster.desk.ask(&id, "say after").stdout, "after\n");
     assert_eq!(cluster.node.received("session/new").len(), 1);
 

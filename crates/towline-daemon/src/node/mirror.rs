@@ -136,8 +136,9 @@ impl Link {
             let (batch, Read { changes_standing, to_end }) = source.read(sent)?;
             // They are in the record, which is too large to read at every step.
             options.take_if(|_| {
-                batch.lines.contains(r#""configOptions":"#)
-                    || batch.lines.contains(r#""agent_started""#)
+                [r#""configOptions":"#, r#""currentModeId":"#, r#""agent_started""#]
+                    .iter()
+                    .any(|mark| batch.lines.contains(mark))
             });
             stale = changes_standing || options.is_none() || stale && !to_end;
             let (over, standing) =
@@ -167,7 +168,12 @@ impl Link {
 
     async fn describe(&self, files: &Files, tie: &Tie) -> Result<Share, Failure> {
         let head = files.head()?.unwrap_or_default();
-        let agent = self.host.agent_names()?(&head.agent_command);
+        let (outfit, terminal) = (files.outfit()?, head.has_terminal());
+        let agent = if outfit.custom {
+            towline_model::runtime::CUSTOM.into()
+        } else {
+            self.host.agent_names()?(&head.agent_command)
+        };
         Ok(Share {
             id: tie.id.clone(),
             record_id: files.id().into(),
@@ -176,7 +182,8 @@ impl Link {
             agent: agent.split(' ').next().unwrap_or_default().into(),
             cwd: head.cwd.to_string_lossy().into(),
             domain: tie.domain.clone(),
-            profile: files.outfit()?.profile.map(|profile| profile.name),
+            profile: outfit.profile.map(|profile| profile.name),
+            terminal,
             supervised: files.standing().await?.supervised,
             agent_hash: hash(&agent_token(&self.tickets.secret, &tie.id)),
         })
@@ -188,9 +195,10 @@ async fn standing(files: &Files, options: &mut Option<Value>) -> Result<Standing
     for prompt in &mut standing.queue {
         prompt.text = towline_model::text::cut(&prompt.text, LONGEST_QUEUED_TEXT).into_owned();
     }
-    let saved =
-        || files.load().map(|loaded| loaded.record.config_options()).unwrap_or_default().into();
-    standing.options = options.get_or_insert_with(saved).clone();
+    standing.options = match options {
+        Some(known) => known.clone(),
+        None => options.insert(files.options().await.into()).clone(),
+    };
     Ok(standing)
 }
 

@@ -40,18 +40,20 @@ impl Link {
             Order::Send(_) => Some(self.host.lock_name(&session).await?),
             _ => None,
         };
-        let sets = matches!(order, Order::Set(..));
+        let (sets, types) = (matches!(order, Order::Set(..)), matches!(order, Order::Input(_)));
         let done = self.host.obey(&head, order, &limits).await?;
         if sets {
             self.note_new_options(&session);
         }
         drop(turn);
-        self.flush(&session, ends).await;
+        if !types {
+            self.flush(&session, ends).await;
+        }
         Ok(done)
     }
 
     async fn start(&self, start: Start) -> Result<Started, Failure> {
-        let Start { id, agent, cwd, name, model, mode, rules, domain, profile } = start;
+        let Start { id, agent, cwd, name, model, mode, rules, domain, profile, hosting } = start;
         let (allowance, _once) =
             (self.host.home.allowance(&self.membership)?, self.host.lock_name(&id).await?);
         let (files, notices) = match self.shared(&id)? {
@@ -64,6 +66,7 @@ impl Link {
                 let tie = Some(Tie { id, node: self.membership.id.clone(), domain });
                 let wish = Wish {
                     agent,
+                    hosting,
                     cwd,
                     any_cwd,
                     name,

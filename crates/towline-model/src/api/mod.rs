@@ -1,6 +1,7 @@
 //! The tower's HTTP API. Each route is one type, from which the tower makes its router and its
 //! OpenAPI document, and a client its requests.
 
+pub mod pages;
 mod records;
 mod routes;
 mod socket;

@@ -89,6 +89,8 @@ records! {
         pub status: Status,
         /// Whether its agent is restarted when it dies.
         pub supervised: bool,
+        /// Its program has a terminal, and speaks no ACP.
+        pub terminal: bool,
         pub spend: Spend,
         pub created_at: String,
         pub last_event_at: String,

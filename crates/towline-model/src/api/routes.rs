@@ -39,6 +39,8 @@ macro_rules! route {
     };
 }
 
+pub(super) use {route, routes};
+
 routes! {
     /// Says whether this replica can reach its database.
     Public GET "/healthz" Health -> Value {}
@@ -96,6 +98,8 @@ routes! {
         pub turns: Option<u32>,
         /// Send every event as it is stored, in place of updates.
         pub batches: Option<bool>,
+        /// Send the parts of the dashboard's page.
+        pub html: Option<bool>,
     }
     /// ACP's own transport (WebSocket).
     User GET "/acp" OpenAcp -> Raw {
@@ -128,6 +132,14 @@ routes! {
         pub policy: Option<Value>,
         /// The first prompt.
         pub message: Option<String>,
+        /// For `custom`: the program and its arguments.
+        pub command: Option<Vec<String>>,
+        /// For `custom`: give it a terminal, in place of speaking ACP.
+        pub pty: Option<bool>,
+        /// For `zellij`. By default the one that is running, or the one called `title`.
+        pub zellij_session: Option<String>,
+        /// For `zellij`: this pane alone, such as `terminal_3`.
+        pub pane: Option<String>,
     }
     /// Lists open sessions, newest first.
     User GET "/api/ai/sessions" ListSessions -> Vec<Session> {
@@ -159,6 +171,13 @@ routes! {
     User POST "/api/ai/sessions/{id}/stop" StopSession -> Done { pub id: String }
     /// Sets one of the agent's config options, such as `mode` or `model`.
     User POST "/api/ai/sessions/{id}/settings" SetOption -> Done { pub id: String, pub key: String, pub value: String }
+    /// Types at a session's terminal, or resizes it. It must not be repeated after a failure.
+    User POST "/api/ai/sessions/{id}/input" SendInput -> Done {
+        pub id: String,
+        /// Bytes, in base64.
+        pub keys: Option<String>,
+        pub size: Option<crate::terminal::Size>,
+    }
     /// Lists a session's runs, newest first.
     User GET "/api/ai/sessions/{id}/runs" ListRuns -> Vec<Run> {
         pub id: String,
@@ -179,6 +198,8 @@ routes! {
         pub cursor: Option<String>,
         /// Start this many turns back.
         pub turns: Option<u32>,
+        /// Send the parts of the dashboard's page.
+        pub html: Option<bool>,
     }
     /// Tokens and cost by UTC day and agent.
     User GET "/api/usage" Usage -> Vec<DailySpend> {

@@ -36,6 +36,8 @@ pub enum ToViewer<'a> {
         #[serde(flatten)]
         problem: Problem,
     },
+    /// Of a terminal, whose whole screen is the next binary message.
+    Size(crate::terminal::Size),
     Heartbeat,
     /// The session has ended, and there is no more.
     Terminated,
@@ -63,6 +65,7 @@ pub enum FromViewer {
         key: String,
         value: String,
     },
+    Resize(crate::terminal::Size),
     #[serde(other)]
     Unknown,
 }

@@ -6,6 +6,7 @@ pub mod local;
 mod procfs;
 #[cfg(any(not(target_os = "linux"), test))]
 mod ps;
+mod pty;
 mod stored;
 mod sweep;
 
@@ -27,6 +28,7 @@ pub use guard::Guard;
 pub(crate) use leader::Tree;
 pub use leader::make_independent;
 pub use lineage::Lineage;
+pub use pty::{Keyboard, Pty, Resizes};
 pub(crate) use signal_hook::low_level::signal_name;
 pub(crate) use std::os::fd::OwnedFd as Handle;
 pub use stored::{Birth, Liveness, Remains, retire};

@@ -117,6 +117,9 @@ impl Host {
     pub fn agent_names(&self) -> Result<impl FnMut(&str) -> String, Failure> {
         let (config, mut known) = (self.config()?, HashMap::<String, String>::new());
         Ok(move |identity: &str| {
+            if let Some(runtime) = crate::terminal::runtime_of(identity) {
+                return runtime.into();
+            }
             if let Some(name) = known.get(identity) {
                 return name.clone();
             }

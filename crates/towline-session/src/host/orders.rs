@@ -1,10 +1,12 @@
 //! Carrying out an [`Order`], from this machine's user or from its tower.
 
 use towline_acp::json::JsonBuf;
+use towline_model::terminal::{INPUT, INTERRUPT, Input};
 use towline_model::{Done, Failure, Order, Sending, Standing, WaitingPrompt, prompt_text};
 
 use super::Host;
-use crate::owner::{Job, OwnerSpec, Setting};
+use crate::link::Link;
+use crate::owner::{Job, OwnerSpec, Setting, protocol};
 use crate::store::{Files, Head};
 use crate::{Limits, Queued, Sender, change_setting, check_block};
 
@@ -16,6 +18,12 @@ impl Host {
         let (files, mut done) = (self.files(head), Done::default());
         match order {
             Order::Send(sending) => return self.send(head, sending, limits).await,
+            Order::Input(input) => files.type_in(&input).await?,
+            // Its program may be busy with no turn running.
+            Order::Cancel(None) if head.has_terminal() => {
+                files.type_in(&Input::keys([INTERRUPT])).await?;
+                done.cancelled = true;
+            }
             Order::Cancel(word) => {
                 done.turn = word.map(|word| files.find_turn(&word)).transpose()?.map(|(id, _)| id);
                 done.cancelled = files.cancel(done.turn.as_deref()).await?;
@@ -76,6 +84,11 @@ impl Host {
 }
 
 impl Files {
+    async fn type_in(&self, input: &Input) -> Result<(), Failure> {
+        let mut link = Link::existing(self).ok_or_else(protocol::no_terminal)?;
+        link.call(INPUT, input).await.unwrap_or_else(|| Err(protocol::lost_before_ack()))
+    }
+
     /// Whether a prompt was accepted under `id`, which a caller chose and must be fit to be an id.
     pub fn has_had_turn(&self, id: &str) -> Result<bool, Failure> {
         let fit = |byte: u8| byte.is_ascii_graphic() && !matches!(byte, b'"' | b'\\');
@@ -89,6 +102,15 @@ impl Files {
             had |= aside.request_id.as_deref() == Some(id)
         })?;
         Ok(had)
+    }
+
+    /// What can be set, as ACP's `configOptions`, with the agent's mode and model among them.
+    pub async fn options(&self) -> Vec<serde_json::Value> {
+        let asking =
+            async { Link::existing(self)?.call::<Vec<_>>(protocol::SELECTORS, &()).await?.ok() };
+        let live = tokio::time::timeout(super::listing::PATIENCE, asking).await.ok().flatten();
+        let saved = self.load().map(|loaded| loaded.record.config_options());
+        live.into_iter().chain(saved).flatten().collect()
     }
 
     /// How it stands, with its questions and its queue, but not its options.

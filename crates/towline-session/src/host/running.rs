@@ -6,11 +6,13 @@ use towline_acp::{Mode, Rules};
 use towline_model::Failure;
 use towline_model::api::{Profile, SESSION_PREFIX, codes, rules};
 use towline_model::credential::new_id;
+use towline_model::runtime::{CUSTOM, Hosting, ZELLIJ};
 
 use super::{Host, Plan};
-use crate::config::read_mcp_config;
+use crate::config::{Config, read_mcp_config};
 use crate::owner::{Birth, Setting};
 use crate::store::Head;
+use crate::terminal::{Guest, zellij};
 use crate::{Limits, Outfit, Tie, change_setting};
 
 /// The session that somebody wants to be running.
@@ -18,6 +20,8 @@ use crate::{Limits, Outfit, Tie, change_setting};
 pub struct Wish {
     /// A name, or where the limits allow one a command line.
     pub agent: String,
+    /// What `custom` or `zellij` is to host.
+    pub hosting: Hosting,
     /// Absolute.
     pub cwd: PathBuf,
     /// A session of that name in another directory will do.
@@ -58,7 +62,7 @@ impl Tie {
 impl Host {
     /// Starts the session, or rejoins the one of that name.
     pub async fn run(&self, wish: Wish, limits: &Limits) -> Result<Running, Failure> {
-        let (stem, mut plan) = limits.plan_new(self, Some(&wish.agent), &wish.cwd)?;
+        let (stem, mut plan) = self.plan_runtime(&wish, limits).await?;
         let (name, _naming) = self.claim_name(wish.name.as_deref(), &stem).await?;
         if let Some(head) = self.find_open(&name, &wish.cwd)? {
             let same_place = wish.any_cwd || head.cwd == plan.spec.setup.cwd;
@@ -85,12 +89,51 @@ impl Host {
         choose_servers(&mut plan, wish.mcp_config)?;
         let setup = &mut plan.spec.setup;
         setup.tuning.model = wish.model.or(model);
-        setup.outfit = Outfit { profile: wish.profile, instance: None, tie: wish.tie };
+        setup.outfit = Outfit {
+            profile: wish.profile,
+            instance: None,
+            tie: wish.tie,
+            custom: !wish.hosting.command.is_empty(),
+        };
         let family = setup.family();
         let notice = setup.outfit.choose_instance(&self.home, family);
         let mut running = self.bear(plan, name, None).await?;
         running.notices.extend(notice);
         Ok(running)
+    }
+
+    /// Also gives a word for it. Whoever made the wish has checked that it may name a command.
+    async fn plan_runtime(&self, wish: &Wish, limits: &Limits) -> Result<(String, Plan), Failure> {
+        let Hosting { command, pty, zellij_session: session, pane } = &wish.hosting;
+        let (for_custom, for_zellij) =
+            (*pty || !command.is_empty(), session.is_some() || pane.is_some());
+        let config = || Config::load(&self.home, &wish.cwd)?.trusted();
+        let (stem, agent) = match (&*wish.agent.to_lowercase(), command.first()) {
+            (name, _) if for_custom && name != CUSTOM || for_zellij && name != ZELLIJ => {
+                return Err(Failure::usage(
+                    "A command and --pty go with `custom`, and --session and --pane with `zellij`",
+                ));
+            }
+            (CUSTOM, Some(program)) => {
+                let hosted = pty.then(|| Guest::Command(command.clone()).agent(&self.program));
+                (
+                    program.rsplit('/').next().unwrap_or(CUSTOM),
+                    hosted.unwrap_or_else(|| command.clone().into()),
+                )
+            }
+            (CUSTOM, None) if *pty || !config()?.agents.contains_key(CUSTOM) => {
+                return Err(Failure::usage(
+                    "`custom` needs a command: towline run custom [--pty] -- COMMAND",
+                ));
+            }
+            (ZELLIJ, _) => {
+                let guest =
+                    zellij::guest(session.as_deref(), wish.name.as_deref(), pane.as_deref());
+                (ZELLIJ, guest.await?.agent(&self.program))
+            }
+            _ => return limits.plan_new(self, Some(&wish.agent), &wish.cwd),
+        };
+        Ok((stem.into(), self.plan_new(&config()?, agent, &wish.cwd)))
     }
 
     /// Work that was meant for one agent or directory must not go to another.
@@ -143,6 +186,9 @@ impl Host {
         mode: Option<Mode>,
         rules: Option<Rules>,
     ) -> Result<Running, Failure> {
+        if parent.has_terminal() {
+            return Err(Failure::usage("A program on a terminal has no conversation to fork"));
+        }
         let mut plan = self.plan_afresh(parent)?;
         Limits::NONE.loosen(&mut plan.job, mode, rules)?;
         let stem = format!("{}-fork", parent.name.as_deref().unwrap_or("session"));

@@ -1,4 +1,3 @@
-use towline_acp::ToolCall;
 use towline_acp::wire::Frame;
 use towline_model::{Event, Happening, Step, Transcript};
 
@@ -89,19 +88,19 @@ impl History {
         &self.reader
     }
 
-    /// The tool calls that have begun and not finished.
-    pub fn running(&self) -> impl Iterator<Item = &ToolCall> {
-        self.transcript.running()
+    /// What it folds events with.
+    pub fn transcript(&self) -> &Transcript {
+        &self.transcript
     }
 
-    /// Tells of those too, for a caller that will read no further.
-    pub fn give_up_on_tools(&mut self, told: &mut Vec<Happening>) {
-        self.transcript.give_up_on_tools(told);
+    /// The same, to change.
+    pub fn transcript_mut(&mut self) -> &mut Transcript {
+        &mut self.transcript
     }
 
     /// Where it stands, if a new reader could carry on from there with nothing lost.
     pub(crate) fn between_turns(&self) -> Option<Position> {
         let clear = self.imported.is_empty() && self.reader.open_turn().is_none();
-        (clear && self.running().next().is_none()).then(|| self.reader.position())
+        (clear && self.transcript.running().next().is_none()).then(|| self.reader.position())
     }
 }

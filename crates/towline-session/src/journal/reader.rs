@@ -92,6 +92,20 @@ impl Reader {
         })
     }
 
+    /// From `count` events before the end, or from the oldest that is stored.
+    pub fn last_events(files: &Files, count: u64) -> Result<Self, StoreError> {
+        let mut stored = anchored(files)?;
+        let oldest = stored.last().map_or(0, |(start, _)| start.sequence);
+        let Some((at, lines)) = stored.first_mut() else { return Self::after(files, None) };
+        while let Some(line) = lines.next().at(&files.segment(0))? {
+            at.pass(Marker::read(&line).as_ref(), line.len());
+        }
+        Self::after(
+            files,
+            Some(Cursor { sequence: at.sequence.saturating_sub(count).max(oldest), asides: 0 }),
+        )
+    }
+
     /// The first turn from here that sent its prompt.
     pub(crate) fn first_prompted_turn(mut self) -> Option<String> {
         while !matches!(self.next().ok()??, Event::Message(frame) if frame.is("session/prompt")) {}

@@ -37,6 +37,8 @@ pub(crate) const STATUS: &str = "_towline/status";
 pub(crate) const FOLLOW: &str = "_towline/follow";
 pub(crate) const APPROVALS: &str = "_towline/approvals";
 pub(crate) const ANSWER: &str = "_towline/answer";
+/// Asks for the modes and models that the agent offers apart from its config options, in their form.
+pub(crate) const SELECTORS: &str = "_towline/selectors";
 pub(crate) const STEER: &str = "_towline/steer";
 /// Asks the owner to leave once it is idle.
 pub(crate) const RELEASE: &str = "_towline/release";
@@ -295,6 +297,11 @@ pub(crate) fn already_settled(id: &str, how: &str) -> Failure {
 pub(crate) fn from_own_agent() -> Failure {
     let message = "A session takes no approvals, prompts or settings from its own agent";
     Failure::new(Code::PermissionDenied, message).with_detail("AGENT_SELF_APPROVAL")
+}
+
+pub(crate) fn no_terminal() -> Failure {
+    Failure::runtime("The session has no program on a terminal now; nothing was typed")
+        .with_detail(towline_model::api::codes::CONFLICT)
 }
 
 pub(crate) fn lost_before_end() -> Failure {

@@ -5,8 +5,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use towline_acp::Prompt;
+use towline_acp::json::JsonBuf;
 use towline_acp::wire::{BoxFuture, Direction, Frame, Kind, Tap};
-use towline_model::{Failure, Note, Report, Retry};
+use towline_model::{Failure, Note, Report, Retry, terminal};
 
 use super::machine::outcome_is_unknown;
 use super::protocol::Setting;
@@ -51,6 +52,8 @@ struct State {
     replaying: bool,
     /// The load or resume exchange, which is left out if a new session takes its place.
     held: Vec<Frame>,
+    /// The ids of the requests that bring keys, and have not been answered.
+    typing: Vec<JsonBuf>,
     /// For the next caller, since they arose in nobody's turn.
     unheard: Vec<String>,
 }
@@ -86,6 +89,7 @@ impl Recorder {
             saved_size: 0,
             replaying: false,
             held: Vec::new(),
+            typing: Vec::new(),
             unheard: Vec::new(),
         };
         let (advanced, unsaved) = (watch::Sender::new(None), Notify::new());
@@ -324,13 +328,30 @@ pub(super) fn retells(frame: &Frame) -> bool {
     frame.is("session/update") && !settings.iter().any(|setting| kind.is(setting))
 }
 
+impl State {
+    /// Whether a frame of an exchange that we began brings keys, or answers one that did.
+    fn is_typing(&mut self, frame: &Frame) -> bool {
+        if frame.is(terminal::INPUT) {
+            self.typing.push(frame.id().to_buf());
+            return true;
+        }
+        let answered =
+            |id: &JsonBuf| frame.kind() == Kind::Response && id.as_str() == frame.id().raw();
+        self.typing.iter().position(answered).map(|at| self.typing.swap_remove(at)).is_some()
+    }
+}
+
 impl Tap for Recorder {
     fn frame(&self, direction: Direction, frame: &Frame) {
         let state = &mut *self.state.lock();
         let ours = (direction == Direction::Sent) != (frame.kind() == Kind::Response);
+        if ours && state.is_typing(frame) {
+            return;
+        }
         // Between turns the journal takes what the agent starts, and not our housekeeping.
+        let is_news = || frame.is("session/update") || frame.is(terminal::OUTPUT);
         if state.journal.open_turn().is_none()
-            && (ours || !frame.is("session/update") && frame.kind() == Kind::Notification)
+            && (ours || frame.kind() == Kind::Notification && !is_news())
             || state.replaying && retells(frame)
         {
             return;

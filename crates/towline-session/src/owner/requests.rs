@@ -2,10 +2,11 @@
 
 use std::time::Instant;
 
+use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use towline_acp::Prompt;
 use towline_acp::wire::Peer;
-use towline_model::{Failure, Note, State, Status};
+use towline_model::{Failure, Note, State, Status, terminal};
 
 use super::inbox::Asker;
 use super::machine::{Input, PromptId, Refusal};
@@ -23,10 +24,12 @@ pub(super) enum Request {
     Control(Control, Reply<Changed>),
     Close(Reply<()>),
     Status(Reply<Status>),
+    Selectors(Reply<Vec<Value>>),
     Release(Reply<Status>),
     /// Answered with the turn that took it.
     Steer(Prompt, Reply<Option<PromptId>>),
     Supervise(Box<Job>, Reply<()>),
+    Type(terminal::Input, Reply<()>),
     /// An ACP client is back, and takes up the questions of the prompts whose client has gone.
     Return(Peer, Reply<()>),
 }
@@ -51,6 +54,7 @@ impl Shell {
                 self.feed(Input::Control(self.next_control));
             }
             Request::Status(reply) => drop(reply.send(Ok(self.status()))),
+            Request::Selectors(reply) => drop(reply.send(Ok(self.selectors()))),
             Request::Release(reply) if self.launch.is_some() => {
                 drop(reply.send(Err(Failure::usage(
                     "A supervised session keeps its agent until it is closed",
@@ -62,6 +66,7 @@ impl Shell {
                 self.feed(Input::Tick);
             }
             Request::Steer(prompt, reply) => self.steer(prompt, reply),
+            Request::Type(input, reply) => self.pass_input(input, reply),
             Request::Supervise(job, reply) => {
                 let _ = reply.send(self.supervise(Launch::capture(&self.spec, *job)));
                 self.feed(Input::Tick);
@@ -182,6 +187,20 @@ impl Shell {
         }
     }
 
+    fn selectors(&self) -> Vec<Value> {
+        let Some(settings) = self.agent.as_ref().map(|agent| agent.session.settings()) else {
+            return Vec::new();
+        };
+        let all = [("mode", "Mode", settings.modes()), ("model", "Model", settings.models())];
+        let apart = all.into_iter().filter(|(id, ..)| settings.control(id).is_none());
+        let options = apart.filter_map(|(id, name, selector)| {
+            let (current, offers) = selector.map(|selector| (selector.current, selector.offers))?;
+            let offers: Vec<_> = offers.iter().map(|offer| json!({"value": offer.id, "name": offer.name})).collect();
+            Some(json!({"id": id, "name": name, "category": id, "type": "select", "currentValue": current, "options": offers}))
+        });
+        options.collect()
+    }
+
     fn steer(&mut self, prompt: Prompt, reply: Reply<Option<PromptId>>) {
         let turn =
             self.machine.running().filter(|id| self.prompts.get(*id).is_some_and(|held| held.sent));
@@ -193,6 +212,22 @@ impl Shell {
             let taken =
                 session.steer(prompt).await.map_err(|error| explain(session.client(), error));
             let _ = reply.send(taken.map(|taken| taken.then_some(turn)));
+            Done::Aside
+        });
+    }
+
+    pub(super) fn pass_input(&mut self, input: terminal::Input, reply: Reply<()>) {
+        let hosted = crate::terminal::runtime_of(&self.spec.setup.agent.identity).is_some();
+        let Some(agent) = self.agent.as_ref().filter(|_| hosted) else {
+            return drop(reply.send(Err(protocol::no_terminal())));
+        };
+        let client = agent.session.client().clone();
+        self.tasks.spawn(async move {
+            let typed = client.request(terminal::INPUT, input).await.map_err(|error| match error {
+                towline_acp::Error::Agent { error, .. } => Failure::runtime(error.message),
+                error => explain(&client, error),
+            });
+            let _ = reply.send(typed.map(drop));
             Done::Aside
         });
     }

@@ -44,7 +44,10 @@ impl Caller {
         let (reply, answer) = oneshot::channel();
         let request = request(reply);
         // Each of these could get the agent more than the user allowed it.
-        if !matches!(request, Request::Status(_) | Request::Cancel(..) | Request::Close(_)) {
+        if !matches!(
+            request,
+            Request::Status(_) | Request::Selectors(_) | Request::Cancel(..) | Request::Close(_)
+        ) {
             self.refuse_own_agent()?;
         }
         let _ = self.lobby.requests.send(request).await;
@@ -132,6 +135,7 @@ async fn answer(caller: Arc<Caller>, request: Frame) -> Result<Value, RpcError> 
         }
         protocol::FOLLOW => json!({}),
         protocol::STATUS => json!(caller.ask(Request::Status).await?),
+        protocol::SELECTORS => json!(caller.ask(Request::Selectors).await?),
         protocol::RELEASE => json!(caller.ask(Request::Release).await?),
         protocol::APPROVALS => json!(caller.lobby.inbox.list()),
         protocol::ANSWER => {
@@ -145,6 +149,10 @@ async fn answer(caller: Arc<Caller>, request: Frame) -> Result<Value, RpcError> 
             let prompt =
                 request.params().get("prompt").try_decode().map_err(RpcError::invalid_params)?;
             json!(caller.ask(|reply| Request::Steer(prompt, reply)).await?)
+        }
+        towline_model::terminal::INPUT => {
+            let input = params(&request)?;
+            json!(caller.ask(|reply| Request::Type(input, reply)).await?)
         }
         protocol::SUPERVISE => {
             let Supervise { job } = params(&request)?;

@@ -165,6 +165,8 @@ impl Shell {
                 self.ownership.an_agent_runs();
                 self.watch_agent(&connected);
                 self.agent = Some(connected);
+                // A terminal's host holds its output back until it hears from us.
+                self.pass_input(Default::default(), tokio::sync::oneshot::channel().0);
                 Input::Connected
             }
             Done::Connect(Err(failure)) => {

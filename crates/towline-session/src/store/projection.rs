@@ -105,7 +105,6 @@ impl Record {
         self.conversation.entries_before(request_id.map(message_id).as_deref())
     }
 
-    /// The config options that the agent last offered.
     /// What the agent last offered, as ACP has it.
     pub fn config_options(&self) -> Vec<Value> {
         self.tail.acpx.config_options.json().decode().unwrap_or_default()

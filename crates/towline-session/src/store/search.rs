@@ -165,7 +165,7 @@ impl Files {
             more = history.read(&mut told)?;
             let between_turns = history.between_turns();
             if !more {
-                history.give_up_on_tools(&mut told);
+                history.transcript_mut().give_up_on_tools(&mut told);
             }
             let whole = told.len().saturating_sub(usize::from(more && between_turns.is_none()));
             for happening in told.drain(..whole) {

@@ -16,8 +16,7 @@ pub(crate) use access::{Limiter, NodeCaller, User, unauthenticated};
 use axum::Router;
 use axum::response::IntoResponse;
 use serde_json::json;
-use table::Table;
-pub(crate) use table::{Call, Upgrade};
+pub(crate) use table::{Call, Table, Upgrade};
 use towline_model::api::{Health, Metrics};
 
 use crate::db::sql;
@@ -45,5 +44,6 @@ pub(crate) fn router(tower: &Arc<Tower>) -> Router {
     table.socket(viewers::follow);
     table.socket(viewers::acp);
     table.raw("text/event-stream", viewers::stream);
+    crate::dashboard::add(&mut table);
     table.into_router(tower)
 }

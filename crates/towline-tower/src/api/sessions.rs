@@ -1,9 +1,12 @@
 //! Starting sessions, and passing orders on to their nodes.
 
+use base64::prelude::*;
 use towline_acp::Prompt;
 use towline_model::api::*;
 use towline_model::credential::new_id;
 use towline_model::link::{IssueTicket, Start, Started, Tell};
+use towline_model::runtime::Hosting;
+use towline_model::terminal::Input;
 use towline_model::{Decision, Done, Failure, Order, Sending};
 
 use super::table::Table;
@@ -11,8 +14,6 @@ use super::{Call, User};
 use crate::db::{Keep, Page};
 use crate::store::{Actor, check_id};
 use crate::{Result, Tower, conflict, line, no_such, now, time_text};
-
-const DAY: i64 = 86_400_000;
 
 pub(super) fn add(table: &mut Table) {
     table.json(|Call { tower, caller }: Call<User>, call: CreateSession| async move {
@@ -46,6 +47,12 @@ pub(super) fn add(table: &mut Table) {
     );
     table.json(|call, CancelTurn { id, turn_id }| order(call, id, Order::Cancel(turn_id)));
     table.json(|call, StopSession { id }| order(call, id, Order::Stop));
+    table.json(|call, SendInput { id, keys, size }| async move {
+        let keys = BASE64_STANDARD.decode(keys.unwrap_or_default());
+        let keys =
+            keys.map_err(|problem| Failure::usage(format_args!("keys is not base64: {problem}")))?;
+        order(call, id, Order::Input(Input { size, keys })).await
+    });
     table.json(|call, SetOption { id, key, value }| order(call, id, Order::Set(key, value)));
     table.json(
         |Call { tower, caller }: Call<User>, ListRuns { id, prefix, limit, offset }| async move {
@@ -57,10 +64,7 @@ pub(super) fn add(table: &mut Table) {
         },
     );
     table.json(|Call { tower, caller }: Call<User>, Usage { days }| async move {
-        tower
-            .db
-            .usage(caller.owner(), (now() / DAY + 1 - i64::from(days.unwrap_or(30))) * DAY)
-            .await
+        tower.db.usage(caller.owner(), days.unwrap_or(30)).await
     });
     table.json(
         |Call { tower, caller }: Call<User>, CreateTicket { node_id, agent_id }| async move {
@@ -117,7 +121,7 @@ impl Tower {
                     format_args!("Session {name} has ended"),
                 ));
             }
-            Order::Send(_) | Order::Cancel(_) => None,
+            Order::Send(_) | Order::Cancel(_) | Order::Input(_) => None,
             Order::Stop => Some(("session.stop".into(), String::new())),
             Order::Set(key, value) => Some(("session.set".into(), format!("{key}={value}"))),
             Order::Answer(_, Decision::Approve) => {
@@ -156,6 +160,12 @@ impl Tower {
             name: call.title.map(|title| line("A title", title)).transpose()?,
             model: call.model,
             mode: call.permissions,
+            hosting: Hosting {
+                command: call.command.unwrap_or_default(),
+                pty: call.pty == Some(true),
+                zellij_session: call.zellij_session,
+                pane: call.pane,
+            },
             rules: rules(call.policy.as_ref())?,
             domain: self.db.domain(owner, call.domain.as_deref()).await?.name,
             profile: self.db.profile_for_session(owner, call.profile.as_deref()).await?,

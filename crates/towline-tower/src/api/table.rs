@@ -56,7 +56,7 @@ impl Upgrade {
 }
 
 #[derive(Default)]
-pub(super) struct Table {
+pub(crate) struct Table {
     router: Router<Arc<Tower>>,
     paths: Map<String, Value>,
 }
@@ -82,7 +82,7 @@ impl Table {
         });
     }
 
-    pub(super) fn raw<E, C, F>(
+    pub(crate) fn raw<E, C, F>(
         &mut self,
         media: &str,
         handler: impl Fn(Call<C>, E, Parts) -> F + Clone + Send + Sync + 'static,
@@ -95,7 +95,7 @@ impl Table {
         self.serve(handler);
     }
 
-    pub(super) fn socket<E, C, F>(
+    pub(crate) fn socket<E, C, F>(
         &mut self,
         handler: impl Fn(Call<C>, E, Upgrade) -> F + Clone + Send + Sync + 'static,
     ) where
@@ -125,13 +125,14 @@ impl Table {
             )
         };
         let serving = async move |State(tower): State<Arc<Tower>>, request: Request| {
+            let for_person = wants_page(&request);
             let answering = async {
                 let (mut request, body) = request.into_parts();
                 let caller = tower.admit(&request).await?;
                 let arguments = arguments(&mut request, body).await?;
                 handler(Call { tower, caller }, arguments, request).await
             };
-            answering.await.unwrap_or_else(|failure| refusal(&failure))
+            answering.await.unwrap_or_else(|failure| refusal(&failure, for_person))
         };
         let method =
             Method::from_bytes(E::METHOD.as_bytes()).ok().and_then(|method| method.try_into().ok());
@@ -215,12 +216,10 @@ impl Table {
             std::future::ready(Ok(Json(&*document).into_response()))
         });
         let unknown = async |State(tower): State<Arc<Tower>>, request: Request| {
+            let for_person = wants_page(&request);
             let admitted = tower.admit::<User>(&request.into_parts().0).await;
-            refusal(
-                &admitted
-                    .err()
-                    .unwrap_or_else(|| Failure::new(Code::NoSession, "There is no such route")),
-            )
+            let unknown = || Failure::new(Code::NoSession, "There is no such route");
+            refusal(&admitted.err().unwrap_or_else(unknown), for_person)
         };
         let router = self.router.fallback(unknown).method_not_allowed_fallback(unknown);
         router
@@ -257,7 +256,15 @@ async fn fields(body: Body) -> Result<serde_json::Result<Map<String, Value>>> {
     Ok(serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes }))
 }
 
-fn refusal(failure: &Failure) -> Response {
+/// Whether a browser is going there.
+fn wants_page(request: &Request) -> bool {
+    request
+        .headers()
+        .get(header::ACCEPT)
+        .is_some_and(|types| types.as_bytes().starts_with(b"text/html"))
+}
+
+fn refusal(failure: &Failure, for_person: bool) -> Response {
     let status = match (failure.detail.as_deref().unwrap_or_default(), failure.code) {
         (codes::UNAUTHENTICATED, _) => StatusCode::UNAUTHORIZED,
         (codes::CONFLICT | "APPROVAL_SETTLED", _) => StatusCode::CONFLICT,
@@ -274,7 +281,12 @@ fn refusal(failure: &Failure) -> Response {
     };
     let challenge =
         (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
-    (status, challenge, Json(Problem::from(failure))).into_response()
+    let body = if for_person {
+        crate::dashboard::refusal(failure)
+    } else {
+        Json(Problem::from(failure)).into_response()
+    };
+    (status, challenge, body).into_response()
 }
 
 async fn finish(State(tower): State<Arc<Tower>>, mut response: Response) -> Response {

@@ -22,7 +22,7 @@ pub(super) async fn call(
     CallTool { tool, args }: CallTool,
 ) -> Result<Value> {
     let (db, owner, domain) = (&tower.db, &agent.actor.owner, Some(&*agent.domain));
-    Ok(match Tool::read(&tool, if args.is_null() { json!({}) } else { args })? {
+    let answer = match Tool::read(&tool, if args.is_null() { json!({}) } else { args })? {
         Tool::GetDomainContext(_) => json!(db.domain(owner, domain).await?),
         Tool::CreateTask(call) => json!(db.create_task(&agent.actor, &agent.domain, call).await?),
         Tool::ListTasks(call) => json!(
@@ -63,7 +63,10 @@ pub(super) async fn call(
             db.run(Keep::Surely, agent.actor.did(&action, &target, &detail)).await?;
             json!({"recorded": true})
         }
-    })
+    };
+    // The dashboard lists what most of them change.
+    tower.bus.publish(Topic::Fleet(owner));
+    Ok(answer)
 }
 
 async fn await_approval(tower: &Tower, agent: &Agent, call: AwaitApproval) -> Result<Petition> {

@@ -7,7 +7,7 @@ use towline_model::api::{DailySpend, Run, Session};
 use towline_model::{Batch, Cursor, Event, Meter, Note, Placed, Report, Spend};
 
 use crate::db::{Db, Doc, Page, Tx, read, sql};
-use crate::{Result, milliseconds, now, time_text};
+use crate::{DAY, Result, milliseconds, now, time_text};
 
 /// What a session has spent, with only its latest turn still open to change.
 #[derive(Default, Serialize, Deserialize)]
@@ -199,7 +199,21 @@ impl Db {
         Ok(super::history::cursor(place.map_or(0, |(place,)| place - 1), 0))
     }
 
-    pub(crate) async fn usage(&self, owner: &str, since: i64) -> Result<Vec<DailySpend>> {
+    /// The sequence numbers at which the last `most` turns up to `sequence` start, latest first.
+    pub(crate) async fn turn_starts(
+        &self,
+        session: &str,
+        sequence: u64,
+        most: u64,
+    ) -> Result<Vec<u64>> {
+        let query = "SELECT place FROM runs WHERE session = $1 AND place BETWEEN 1 AND $2 ORDER BY place DESC LIMIT $3";
+        let rows = self.all::<(i64,)>(sql!(query, session, sequence, most)).await?;
+        Ok(rows.into_iter().map(|(place,)| place.unsigned_abs()).collect())
+    }
+
+    /// Of today and the days before it, `days` in all.
+    pub(crate) async fn usage(&self, owner: &str, days: u16) -> Result<Vec<DailySpend>> {
+        let since = (now() / DAY + 1 - i64::from(days)) * DAY;
         let query = "SELECT r.doc, s.doc FROM runs r JOIN sessions s ON s.id = r.session
             WHERE r.owner = $1 AND r.created >= $2 AND r.place > 0";
         let mut days = BTreeMap::<(String, String), Spend>::new();

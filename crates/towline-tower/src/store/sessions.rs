@@ -91,8 +91,18 @@ impl Db {
         [node, link]: [&str; 2],
         share: Share,
     ) -> Result<Cursor> {
-        let Share { id, record_id, name, agent, cwd, domain, profile, supervised, agent_hash } =
-            share;
+        let Share {
+            id,
+            record_id,
+            name,
+            agent,
+            cwd,
+            domain,
+            profile,
+            supervised,
+            terminal,
+            agent_hash,
+        } = share;
         check_id(&id).and(check_name("domain", &domain))?;
         let session = Session {
             id,
@@ -103,6 +113,7 @@ impl Db {
             domain,
             profile,
             supervised,
+            terminal,
             node_id: node.into(),
             ..Session::default()
         };

@@ -2,6 +2,8 @@
 
 mod acp;
 mod attach;
+mod forms;
+mod seat;
 mod sse;
 mod telling;
 mod watch;
@@ -9,3 +11,4 @@ mod watch;
 pub(crate) use acp::acp;
 pub(crate) use attach::{attach, follow};
 pub(crate) use sse::stream;
+pub(crate) use watch::{Seen, Watch};

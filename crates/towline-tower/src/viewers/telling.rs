@@ -39,6 +39,9 @@ impl Teller {
             Event::Message(frame) if frame.is("session/prompt") || frame.is(STEERING) => {
                 Told::Prompt(frame)
             }
+            Event::Message(frame) if frame.is(towline_model::terminal::OUTPUT) => {
+                Told::Other("terminal_output", frame.params().decode().filter(Value::is_object)?)
+            }
             Event::TurnResult(result) if !self.ended => Told::Ended(Report::from(&**result)),
             Event::Message(_) | Event::TurnResult(_) => return None,
             Event::Aside(aside) => {

@@ -73,6 +73,11 @@ impl Watch {
         Ok(())
     }
 
+    /// How far the session's history goes now.
+    pub(crate) async fn end(&self) -> Result<Cursor> {
+        Ok(self.tower.db.session(self.user.owner(), &self.session.id).await?.end)
+    }
+
     /// Cancel-safe. It waits out a database that is down.
     pub(crate) async fn next(&mut self) -> Result<Seen> {
         loop {
@@ -146,7 +151,7 @@ impl Watch {
         let batch = match found {
             Some(batch) if batch.after <= self.cursor => batch,
             // A database that has crashed may have less now than it had.
-            None if self.tower.db.session(self.user.owner(), &self.session.id).await?.end < end => {
+            None if self.end().await? < end => {
                 return Err(crate::db::failed("it lost history, which the node sends again"));
             }
             later => {

@@ -4,17 +4,31 @@ use std::time::Duration;
 
 use similar::{ChangeTag, TextDiff};
 use towline_acp::ToolCall;
-use towline_model::tool::{self, Diff};
-use towline_model::{Approval, text};
 
-use super::{Paint, Tone};
+use crate::tool::{self, Diff};
+use crate::{Approval, text};
 
 /// After this, a diff is still right, but may not be the shortest.
 const DIFF_PATIENCE: Duration = Duration::from_millis(200);
 const CONTEXT_LINES: usize = 2;
 
+/// What a line is, for whoever colours it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Line {
+    /// What would be run.
+    Command,
+    /// Another argument.
+    Argument,
+    /// Output, or what surrounds a change.
+    Context,
+    /// It is taken out.
+    Removed,
+    /// It is put in.
+    Added,
+}
+
 /// The command that it runs, else its title and any files that the title leaves out.
-pub(crate) fn headline(call: &ToolCall) -> String {
+pub fn headline(call: &ToolCall) -> String {
     if let Some(command) =
         tool::command(call.input.json()).filter(|_| call.raw_kind.as_deref() == Some("execute"))
     {
@@ -26,41 +40,41 @@ pub(crate) fn headline(call: &ToolCall) -> String {
     if files.is_empty() { title.to_owned() } else { format!("{title}: {}", files.join(", ")) }
 }
 
-/// Its diffs, or else its output, as lines with their tones.
-pub(crate) fn details(call: &ToolCall) -> Vec<(Tone, String)> {
+/// Its diffs, or else its output, as lines.
+pub fn details(call: &ToolCall) -> Vec<(Line, String)> {
     let changes: Vec<_> = tool::diffs(call).iter().flat_map(unified).collect();
     if !changes.is_empty() && call.raw_status.as_deref() != Some("failed") {
         return changes;
     }
-    tool::output(call).lines().map(|line| (Tone::Dim, line.to_owned())).collect()
+    tool::output(call).lines().map(|line| (Line::Context, line.to_owned())).collect()
 }
 
-fn unified(Diff { path, old, new }: &Diff) -> Vec<(Tone, String)> {
+fn unified(Diff { path, old, new }: &Diff) -> Vec<(Line, String)> {
     let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(old, new);
-    let mut lines = vec![(Tone::Dim, format!("@@ {path}"))];
+    let mut lines = vec![(Line::Context, format!("@@ {path}"))];
     for (index, group) in diff.grouped_ops(CONTEXT_LINES).iter().enumerate() {
-        lines.extend((index > 0).then(|| (Tone::Dim, "@@".to_owned())));
+        lines.extend((index > 0).then(|| (Line::Context, "@@".to_owned())));
         for change in group.iter().flat_map(|op| diff.iter_changes(op)) {
-            let (tone, sign) = match change.tag() {
-                ChangeTag::Delete => (Tone::Red, '-'),
-                ChangeTag::Insert => (Tone::Green, '+'),
-                ChangeTag::Equal => (Tone::Dim, ' '),
+            let (kind, sign) = match change.tag() {
+                ChangeTag::Delete => (Line::Removed, '-'),
+                ChangeTag::Insert => (Line::Added, '+'),
+                ChangeTag::Equal => (Line::Context, ' '),
             };
-            lines.push((tone, format!("{sign}{}", change.value().trim_end_matches(['\r', '\n']))));
+            lines.push((kind, format!("{sign}{}", change.value().trim_end_matches(['\r', '\n']))));
         }
     }
     lines
 }
 
-/// All of what a question asks leave for, a painted line each. The title is only the agent's
+/// All of what a question asks leave for. The title is only the agent's
 /// summary, so nothing here is cut short.
-pub(crate) fn question(paint: Paint, approval: &Approval) -> Vec<String> {
+pub fn question(approval: &Approval) -> Vec<(Line, String)> {
     let call = approval.question().call;
     let (input, changes) = (call.input.json(), tool::diffs(&call));
     let command = tool::command(input);
-    let mut lines: Vec<(Tone, String)> = Vec::new();
+    let mut lines: Vec<(Line, String)> = Vec::new();
     for (index, line) in command.iter().flat_map(|command| command.split('\n')).enumerate() {
-        lines.push((Tone::Bold, format!("{} {line}", if index == 0 { '$' } else { '>' })));
+        lines.push((Line::Command, format!("{} {line}", if index == 0 { '$' } else { '>' })));
     }
     let told = ["command", "cmd", "program", "args", "description"];
     for (key, value) in input
@@ -71,15 +85,21 @@ pub(crate) fn question(paint: Paint, approval: &Approval) -> Vec<String> {
         if !matches!(&*value, "" | "[]" | "null") {
             let rows = value.split('\n').enumerate();
             lines.extend(rows.map(|(row, line)| {
-                (Tone::Plain, if row == 0 { format!("{key}: {line}") } else { format!("  {line}") })
+                (
+                    Line::Argument,
+                    if row == 0 { format!("{key}: {line}") } else { format!("  {line}") },
+                )
             }));
         }
     }
     lines.extend(changes.iter().flat_map(unified));
     if lines.is_empty() {
         lines.extend(
-            tool::changed_files(&call).iter().map(|path| (Tone::Plain, text::inline(path, 4096))),
+            tool::changed_files(&call)
+                .iter()
+                .map(|path| (Line::Argument, text::inline(path, 4096))),
         );
     }
-    lines.into_iter().map(|(tone, line)| paint.line(tone, &line.replace('\t', "    "))).collect()
+    let harmless = |line: String| text::harmless_line(&line.replace('\t', "    ")).into_owned();
+    lines.into_iter().map(|(kind, line)| (kind, harmless(line))).collect()
 }

@@ -1,0 +1,145 @@
+//! One pane of a Zellij session, reached by Zellij's commands, so that no focus moves.
+//!
+//! Those commands succeed on a pane that is gone, and Enter in one whose command has exited runs that
+//! again. So the pane is looked at before and after each input. A look is repeated if Zellij loses the
+//! answer; input never is.
+
+use std::process::Stdio;
+
+use serde::Deserialize;
+use tokio::io::{AsyncBufReadExt, BufReader, Lines};
+use tokio::process::{Child, ChildStdout};
+use towline_model::Failure;
+use towline_model::terminal::Size;
+use towline_process::Exit;
+use unicode_width::UnicodeWidthStr;
+
+use super::zellij::{self, ask};
+use super::{Heard, Sink, Source};
+
+const MOST_LOOKS: usize = 12;
+/// Each is an argument, and the system limits those.
+const LONGEST_PASTE: usize = 100_000;
+const MOST_KEYS: usize = 16 << 10;
+
+pub(super) struct Pane {
+    session: String,
+    id: u32,
+}
+
+pub(super) struct Subscription {
+    lines: Lines<BufReader<ChildStdout>>,
+    child: Child,
+}
+
+#[derive(Deserialize)]
+struct Listed {
+    id: u32,
+    is_plugin: bool,
+    exited: bool,
+    is_held: bool,
+}
+
+#[derive(Deserialize)]
+struct Update {
+    viewport: Vec<String>,
+}
+
+pub(super) async fn open(session: String, id: u32) -> Result<(Subscription, Pane), Failure> {
+    let pane = Pane { session, id };
+    pane.look().await?.ok_or_else(|| pane.failure("does not exist"))?;
+    let name = pane.name();
+    let args =
+        ["--session", &pane.session, "subscribe", "--pane-id", &name, "--format", "json", "--ansi"];
+    let mut child =
+        zellij::command(&args).stdout(Stdio::piped()).spawn().map_err(zellij::cannot_start)?;
+    let output = child.stdout.take().ok_or_else(|| pane.failure("cannot be read"))?;
+    Ok((Subscription { lines: BufReader::new(output).lines(), child }, pane))
+}
+
+impl Source for Subscription {
+    async fn next(&mut self) -> Heard {
+        while let Ok(Some(line)) = self.lines.next_line().await {
+            let Ok(Update { viewport }) = serde_json::from_str(&line) else { continue };
+            let widths =
+                viewport.iter().map(|row| towline_model::terminal::plain_text(row).width());
+            let small = |count: usize| u16::try_from(count).unwrap_or(u16::MAX);
+            let cols = small(widths.max().unwrap_or(0)).max(Size::USUAL.cols);
+            let size = Size { cols, rows: small(viewport.len()).max(Size::USUAL.rows) };
+            return Heard::Drawing(
+                size,
+                format!("\x1b[m\x1b[H\x1b[2J\x1b[?25l{}", viewport.join("\x1b[m\r\n")),
+            );
+        }
+        Heard::Ended(Exit {
+            code: self.child.wait().await.ok().and_then(|status| status.code()),
+            signal: None,
+        })
+    }
+}
+
+impl Pane {
+    fn name(&self) -> String {
+        format!("terminal_{}", self.id)
+    }
+
+    fn failure(&self, what: &str) -> Failure {
+        Failure::runtime(format_args!(
+            "Pane {} of Zellij session {} {what}",
+            self.name(),
+            self.session
+        ))
+    }
+
+    async fn act(&self, args: &[&str]) -> Result<String, Failure> {
+        let answer = ask(&[&["--session", &self.session, "action"], args].concat()).await?;
+        answer.map_err(|complaint| self.failure(&format!("is out of reach: {complaint}")))
+    }
+
+    /// Whether its command is running, if it exists.
+    async fn look(&self) -> Result<Option<bool>, Failure> {
+        for _ in 0..MOST_LOOKS {
+            if let Ok(panes) =
+                serde_json::from_str::<Vec<Listed>>(&self.act(&["list-panes", "--json"]).await?)
+            {
+                let ours = panes.iter().find(|pane| pane.id == self.id && !pane.is_plugin);
+                return Ok(ours.map(|pane| !pane.exited && !pane.is_held));
+            }
+        }
+        Err(self.failure("is out of reach: Zellij does not list its panes"))
+    }
+
+    async fn deliver(&self, action: &str, what: &[&str]) -> Result<(), Failure> {
+        match self.look().await? {
+            Some(true) => {}
+            Some(false) => return Err(self.failure("has no running command; this was not typed")),
+            None => return Err(self.failure("has closed; this was not typed")),
+        }
+        self.act(&[&[action, "--pane-id", &self.name(), "--"], what].concat()).await?;
+        match self.look().await {
+            Ok(Some(true)) => Ok(()),
+            _ => Err(self.failure("ended as this was typed; outcome unknown")),
+        }
+    }
+}
+
+impl Sink for Pane {
+    async fn press(&mut self, keys: &[u8]) -> Result<(), Failure> {
+        if keys.len() > MOST_KEYS {
+            return Err(self.failure("takes up to 16 KiB of keys at once; nothing was typed"));
+        }
+        let numbers: Vec<String> = keys.iter().map(u8::to_string).collect();
+        self.deliver("write", &numbers.iter().map(String::as_str).collect::<Vec<_>>()).await
+    }
+
+    async fn paste(&mut self, text: &str, _: bool) -> Result<(), Failure> {
+        if text.len() > LONGEST_PASTE {
+            return Err(self.failure("takes prompts of up to 100,000 bytes; nothing was typed"));
+        }
+        self.deliver("paste", &[text]).await
+    }
+
+    fn resize(&mut self, _: Size) -> Result<bool, Failure> {
+        Ok(false)
+    }
+}
