@@ -24,9 +24,21 @@ fn run_on<T>(mut builder: Builder, work: impl Future<Output = T>) -> io::Result<
 }
 
 /// As [`run`], and no agent that it starts outlives this process, however that ends.
-#[expect(unsafe_code, reason = "the guard forks")]
 pub(crate) fn run_guarded<T>(work: impl Future<Output = T>) -> io::Result<T> {
+    run_guarded_unless(work, |_| false)
+}
+
+/// As [`run_guarded`], but after a result that `spares` them, processes that are left go on.
+#[expect(unsafe_code, reason = "the guard forks")]
+pub(crate) fn run_guarded_unless<T>(
+    work: impl Future<Output = T>,
+    spares: fn(&T) -> bool,
+) -> io::Result<T> {
     // SAFETY: the programs start no thread before their runtime, and have only one.
-    let _guard = unsafe { Guard::install() }?;
-    run(work)
+    let guard = unsafe { Guard::install() }?;
+    let result = run(work)?;
+    if spares(&result) {
+        guard.release();
+    }
+    Ok(result)
 }

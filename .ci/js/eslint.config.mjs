@@ -3,6 +3,6 @@ import globals from "globals";
 
 export default [
   js.configs.recommended,
-  { files: ["**/*.mjs"], languageOptions: { globals: globals.node } },
+  { files: ["**/*.mjs", "**/*.cjs"], languageOptions: { globals: globals.node } },
   { files: ["**/assets/*.js", "**/suites/dashboard/*.mjs"], languageOptions: { globals: globals.browser } },
 ];

@@ -25,6 +25,18 @@ impl Person {
         (has_terminal() && !context.reporter.strict).then(person)
     }
 
+    /// The same, for the questions that an owner passes on.
+    pub(super) fn for_session(
+        context: &Context,
+        stdout: &Outbox,
+    ) -> Option<towline_session::Person> {
+        let person = Self::at_terminal(context, stdout)?;
+        Some(Arc::new(move |question| {
+            let person = Arc::clone(&person);
+            Box::pin(async move { person.ask(&question).await })
+        }))
+    }
+
     pub(super) async fn ask(&self, question: &Question) -> Answer {
         let mut reading = self.reading.lock().await;
         let _ = self.stdout.flushed().await;

@@ -9,6 +9,7 @@ use towline_acp::schema::McpServer;
 use towline_acp::{Mode, Prompt, Rules, SystemPrompt};
 use towline_model::Failure;
 use towline_session::config::{Config, Format, is_built_in, read_mcp_config, read_policy};
+use towline_session::owner::Job;
 use towline_session::{AgentSetup, Home, Program, Tuning};
 
 use super::args::{Args, Options, values};
@@ -100,6 +101,25 @@ impl Context {
 
     pub(super) fn retries(&self) -> u64 {
         self.args.global.read("--prompt-retries", values::retries).unwrap_or(0)
+    }
+
+    /// What prompts to a session run under.
+    pub(super) fn job(&self) -> Job {
+        let millis = |time: Duration| time.as_millis() as u64;
+        Job {
+            mode: self.mode,
+            rules: self.rules.clone(),
+            fail_without_person: self.fails_without_person(),
+            timeout_ms: self.timeout.map(millis),
+            silence_limit_ms: self.silence_limit().map(millis),
+            retries: self.retries(),
+            allowed_tools: self.tuning.allowed_tools.clone(),
+            no_files: self.args.global.has("--no-fs"),
+            no_terminals: self.args.global.has("--no-terminal"),
+            model: self.tuning.model.clone(),
+            wait_for_approval: self.args.global.has("--wait-for-approval"),
+            ..Job::default()
+        }
     }
 
     /// `path`, made absolute against the working directory.

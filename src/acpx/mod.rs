@@ -6,6 +6,7 @@ mod compare;
 mod config;
 mod context;
 mod exec;
+mod flow;
 mod report;
 mod sessions;
 mod skill;
@@ -46,6 +47,7 @@ fn run(args: Args, reporter: &mut Reporter) -> Result<u8, Failure> {
     if args.global.has("--serve-demo") {
         return Ok(roles::be_demo());
     }
+    let args = if args.path == ["flow", "resume"] { flow::as_first_started(args)? } else { args };
     let context = Context::resolve(args, reporter)?;
     match context.args.path[..] {
         ["config", ..] => config::run(&context),
@@ -56,7 +58,7 @@ fn run(args: Args, reporter: &mut Reporter) -> Result<u8, Failure> {
         }
         ["exec"] => exec::run(&context),
         ["compare"] => compare::run(&context),
-        ["flow"] => Err(Failure::usage("This release cannot run flows")),
+        ["flow", ..] => flow::run(&context),
         _ => sessions::run(&context),
     }
 }

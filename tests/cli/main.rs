@@ -9,6 +9,7 @@ mod crashes;
 mod daemon;
 mod demo;
 mod exec;
+mod flows;
 mod history;
 mod instances;
 mod mcp;

@@ -72,6 +72,22 @@ impl ProcessTree {
         Ok((Self::spawn(command)?.0, output))
     }
 
+    /// Starts `command` on our terminal, whose Ctrl-C it then gets too, with `shared` as its
+    /// descriptors from 3 on.
+    #[cfg(unix)]
+    pub fn spawn_in_front(
+        mut command: Command,
+        shared: Vec<std::os::fd::OwnedFd>,
+    ) -> Result<Self, SpawnError> {
+        sys::Tree::spawn_in_front(&mut command, shared).map(Self).map_err(|e| explain(&command, e))
+    }
+
+    /// Leaves what a process that has ended left running. Only a [`Guard`](crate::Guard) ends that.
+    #[cfg(unix)]
+    pub fn release(self) {
+        self.0.release();
+    }
+
     /// The id of the process that was started.
     pub fn pid(&self) -> u32 {
         self.0.pid()

@@ -32,6 +32,11 @@ impl Home {
         self.0.join("queues")
     }
 
+    /// Where flows' run bundles are.
+    pub fn flow_runs(&self) -> PathBuf {
+        self.0.join("flows/runs")
+    }
+
     /// A folder of Towline's own.
     pub fn own(&self, folder: &str) -> PathBuf {
         self.0.join("towline").join(folder)

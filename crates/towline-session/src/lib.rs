@@ -16,7 +16,7 @@ mod launch;
 mod lease;
 mod limits;
 mod link;
-mod lock;
+pub mod lock;
 pub mod node;
 mod outfit;
 pub mod owner;

@@ -127,6 +127,17 @@ pub(crate) fn not_accepting() -> Failure {
     )
 }
 
+/// An owner, and whether to end it if its caller gives up, since nobody would know of its new session.
+struct Starting(tokio::process::Child, bool);
+
+impl Drop for Starting {
+    fn drop(&mut self) {
+        if self.1 {
+            let _ = self.0.start_kill();
+        }
+    }
+}
+
 pub(crate) async fn start(spec: &OwnerSpec, program: &Program) -> Result<Started, Failure> {
     let starting = async {
         let mut command = std::process::Command::new(&program.0);
@@ -144,7 +155,9 @@ pub(crate) async fn start(spec: &OwnerSpec, program: &Program) -> Result<Started
             .stdout(Stdio::piped())
             .stderr(Stdio::null());
         towline_process::make_independent(&mut command);
-        let mut owner = tokio::process::Command::from(command).spawn()?;
+        let mut starting =
+            Starting(tokio::process::Command::from(command).spawn()?, spec.birth.is_some());
+        let Starting(owner, unwanted) = &mut starting;
         let (mut stdin, stdout) =
             owner.stdin.take().zip(owner.stdout.take()).ok_or(std::io::ErrorKind::BrokenPipe)?;
         stdin.write_all(&serde_json::to_vec(spec)?).await?;
@@ -156,6 +169,7 @@ pub(crate) async fn start(spec: &OwnerSpec, program: &Program) -> Result<Started
                 owner.wait().await?
             )));
         }
+        *unwanted = false;
         Ok(serde_json::from_str(&line)?)
     };
     starting.await.map_err(|error: std::io::Error| {

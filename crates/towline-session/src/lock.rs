@@ -16,7 +16,7 @@ fn open(path: &Path) -> Result<File, StoreError> {
 }
 
 /// `None` if another process has it.
-pub(crate) fn try_take(path: &Path) -> Result<Option<File>, StoreError> {
+pub fn try_take(path: &Path) -> Result<Option<File>, StoreError> {
     let file = open(path)?;
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),

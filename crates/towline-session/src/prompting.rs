@@ -79,8 +79,40 @@ impl<'a> Queued<'a> {
         let (link, _, accepted) =
             Link::deliver(&files, spec, program, protocol::SUBMIT, &submit).await?;
         let Accepted { position, notices } = accepted?;
-        let (reader, directions) = (Reader::at(&files, &position), Directions::default());
         Ok(Self {
+            notices,
+            ..Self::new(Reader::at(&files, &position), link, spec, program, request_id, person)
+        })
+    }
+
+    /// A prompt that an earlier caller sent, to be followed from its start, whether or not it has ended.
+    pub async fn take_up(
+        spec: &'a OwnerSpec,
+        program: &'a Program,
+        turn: &str,
+        person: Option<Person>,
+    ) -> Result<Self, Failure> {
+        let files = Store::new(&spec.setup.home).files(&spec.record_id);
+        let (request_id, cursor) = files.find_turn(turn)?;
+        let job = Job { request_id: request_id.clone(), ..Job::default() };
+        let submit = Submit { job, rejoin: true, can_ask: person.is_some(), ..Submit::default() };
+        // One that has ended is refused, and is all in the files.
+        let (link, _, _) =
+            Link::deliver::<Accepted>(&files, spec, program, protocol::SUBMIT, &submit).await?;
+        Ok(Self::new(Reader::after(&files, Some(cursor))?, link, spec, program, request_id, person))
+    }
+
+    fn new(
+        reader: Reader,
+        link: Link,
+        spec: &'a OwnerSpec,
+        program: &'a Program,
+        request_id: String,
+        person: Option<Person>,
+    ) -> Self {
+        let (files, (directions, started, report, questions, notices)) =
+            (reader.files().clone(), Default::default());
+        Self {
             files,
             spec,
             program,
@@ -89,11 +121,11 @@ impl<'a> Queued<'a> {
             person,
             reader,
             directions,
-            started: false,
-            report: None,
-            questions: HashMap::new(),
+            started,
+            report,
+            questions,
             notices,
-        })
+        }
     }
 
     /// Leaves the turn to run. Gives a reader from just before its first event, and the notices.

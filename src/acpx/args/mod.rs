@@ -54,6 +54,15 @@ impl Options {
         read(self.get(long)?).ok()
     }
 
+    /// Each as the words that would give it again.
+    pub(crate) fn as_words(&self) -> impl Iterator<Item = Vec<String>> {
+        let takes_value =
+            |long: &str| ROOT.options.iter().all(|opt| opt.long() != long || opt.takes_value());
+        self.0.iter().map(move |(long, value)| {
+            [long.to_string()].into_iter().chain(takes_value(long).then(|| value.clone())).collect()
+        })
+    }
+
     /// These options, then `nearer` ones.
     pub(crate) fn followed_by(&self, nearer: &Self) -> Self {
         Self([&self.0[..], &nearer.0].concat())

@@ -159,6 +159,54 @@ const SESSIONS: Command = Command {
     ..command("sessions", &[], "List, start, inspect and close sessions", LIST_OPTIONS)
 };
 
+const INPUT_JSON: Opt = opt("--input-json <json>", "The input");
+const INPUT_FILE: Opt = opt("--input-file <path>", "Read the input from a file; - is stdin");
+const MAX_STEPS: Opt =
+    checked!("--max-steps <count>", "Fail before the run would take more", values::max_steps);
+const DEFAULT_AGENT: Opt = checked!(
+    "--default-agent <name>",
+    "For ACP nodes with no profile",
+    |name| values::filled("Default agent", name)
+);
+
+const FLOW: Command = Command {
+    commands: &[
+        command(
+            "run",
+            &["<file>"],
+            "Run a flow",
+            &[INPUT_JSON, INPUT_FILE, DEFAULT_AGENT, MAX_STEPS],
+        ),
+        command(
+            "resume",
+            &["<run>"],
+            "Go on from a checkpoint, a failure or a kill. The input is merged into the run's, and into the checkpoint's output",
+            &[
+                INPUT_JSON,
+                INPUT_FILE,
+                MAX_STEPS,
+                opt("--force", "Even if its files have changed, or a value cannot be restored"),
+            ],
+        ),
+        command(
+            "list",
+            &[],
+            "List runs, newest first (default)",
+            &[FORMAT, checked!("--limit <count>", "How many (default 20)", values::limit)],
+        ),
+        command("show", &["<run>"], "Show a run's steps and outputs", &[FORMAT]),
+        command(
+            "validate",
+            &["<file>"],
+            "Load a flow and check it, without running a node",
+            &[FORMAT],
+        ),
+        command("graph", &["<file>"], "Print a flow as a Mermaid chart", &[]),
+        command("types", &[], "Print the TypeScript declarations of acpx/flows", &[]),
+    ],
+    ..command("flow", &[], "Run, resume and inspect flows", &[FORMAT])
+};
+
 /// What follows an agent's name.
 pub(crate) static AGENT: Command = Command {
     commands: &[PROMPT, EXEC, CANCEL, SET_MODE, SET, STATUS, SESSIONS],
@@ -280,6 +328,6 @@ pub(crate) static ROOT: Command = Command {
                 opt("--prompt-file <path>", "The same as --file"),
             ],
         ),
-        command("flow", &["[args...]"], "Run a flow (not in this release)", &[]),
+        FLOW,
     ],
 };

@@ -53,6 +53,10 @@ pub(crate) fn max_turns(value: &str) -> Read<u64> {
     integer(value, 1.0, "Max turns must be a positive integer")
 }
 
+pub(crate) fn max_steps(value: &str) -> Read<u64> {
+    integer(value, 1.0, "Max steps must be a positive integer")
+}
+
 pub(crate) fn retries(value: &str) -> Read<u64> {
     integer(value, 0.0, "Prompt retries must be a non-negative integer")
 }

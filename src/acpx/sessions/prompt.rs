@@ -1,10 +1,6 @@
-use std::sync::Arc;
-use std::time::Duration;
-
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use towline_model::Failure;
-use towline_session::owner::Job;
 use towline_session::store::Head;
 use towline_session::{Program, Queued, Sender};
 
@@ -19,36 +15,14 @@ pub(super) fn run(target: &Target<'_>) -> Result<u8, Failure> {
     let prompt = context.prompt(context.args.local.get("--file"), &context.args.words)?;
     let head = target.nearest()?;
     announce(target, &head);
-    let millis = |time: Duration| time.as_millis() as u64;
-    let request_id = uuid::Uuid::new_v4().to_string();
-    let job = Job {
-        request_id: request_id.clone(),
-        prompt,
-        mode: context.mode,
-        rules: context.rules.clone(),
-        fail_without_person: context.fails_without_person(),
-        timeout_ms: context.timeout.map(millis),
-        silence_limit_ms: context.silence_limit().map(millis),
-        retries: context.retries(),
-        allowed_tools: context.tuning.allowed_tools.clone(),
-        no_files: context.args.global.has("--no-fs"),
-        no_terminals: context.args.global.has("--no-terminal"),
-        model: context.tuning.model.clone(),
-        wait_for_approval: context.args.global.has("--wait-for-approval"),
-        keep_stderr: false,
-    };
+    let job = context.job().with_prompt(prompt);
+    let request_id = job.request_id.clone();
     let (spec, program) = (target.owner_spec(&head), Program::current()?);
     let detached = context.args.local.has("--no-wait");
     let work = async {
         let mut stage = Stage::open()?;
         let view = View::new(context, &stage, Some(&head.acpx_record_id));
-        let person =
-            Person::at_terminal(context, &stage.stdout).map(|person| -> towline_session::Person {
-                Arc::new(move |question| {
-                    let person = Arc::clone(&person);
-                    Box::pin(async move { person.ask(&question).await })
-                })
-            });
+        let person = Person::for_session(context, &stage.stdout);
         let sender = if detached { Sender::Leaving } else { Sender::Staying(person) };
         let cancel = CancellationToken::new();
         let turn = async {

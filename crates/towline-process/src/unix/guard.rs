@@ -23,6 +23,7 @@ const GRACE: Duration = Duration::from_millis(1500);
 #[derive(Debug)]
 pub struct Guard {
     warden: Pid,
+    released: bool,
 }
 
 impl Guard {
@@ -52,7 +53,12 @@ impl Guard {
         let mut registry = registry();
         registry.warden = Some((forked.unsigned_abs(), writer));
         registry.adopting = childless && table::adopt_orphans();
-        Ok(Self { warden })
+        Ok(Self { warden, released: false })
+    }
+
+    /// Stops guarding, and leaves running whatever still is.
+    pub fn release(mut self) {
+        self.released = true;
     }
 }
 
@@ -62,7 +68,7 @@ impl Drop for Guard {
         let clean = registry.leaders.is_empty() && registry.has_no_orphans();
         // The warden is our unreaped child, so its pid is still its own.
         let _ = kill_process(self.warden, Signal::KILL);
-        if !clean {
+        if !clean && !self.released {
             let adopter = registry.adopting.then(std::process::id);
             let sweep = Sweep::new(registry.leaders.clone(), process_tag(), GRACE);
             sweep.with_descendants_of(adopter).run_blocking();

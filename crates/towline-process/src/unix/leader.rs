@@ -4,11 +4,13 @@
 //! group can be given to a stranger while we may still signal them.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
+use command_fds::{CommandFdExt, FdMapping};
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -27,10 +29,23 @@ pub(crate) struct Tree {
 
 impl Tree {
     pub(crate) fn spawn(command: &mut Command) -> io::Result<(Self, BlockingPipes)> {
+        leave_the_terminal(command);
+        Self::start(command)
+    }
+
+    pub(crate) fn spawn_in_front(command: &mut Command, shared: Vec<OwnedFd>) -> io::Result<Self> {
+        let mappings = shared
+            .into_iter()
+            .zip(3..)
+            .map(|(parent_fd, child_fd)| FdMapping { parent_fd, child_fd });
+        command.fd_mappings(mappings.collect()).map_err(io::Error::other)?;
+        Ok(Self::start(command)?.0)
+    }
+
+    fn start(command: &mut Command) -> io::Result<(Self, BlockingPipes)> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let tag = format!("{}{}/", guard::process_tag(), SERIAL.fetch_add(1, Ordering::Relaxed));
         command.env(MARKER, std::env::var(MARKER).unwrap_or_default() + &tag);
-        leave_the_terminal(command);
         // An inherited SIG_IGN for SIGCHLD would make the kernel reap the child for us.
         drop(signal(SignalKind::child())?);
 
@@ -81,6 +96,10 @@ impl Tree {
             tokio::time::sleep(pause).await;
         }
         self.swept.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn release(self) {
+        self.swept.store(self.exit().is_some(), Ordering::Relaxed);
     }
 
     fn sweep(&self, grace: Duration) -> Sweep {

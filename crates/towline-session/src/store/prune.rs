@@ -38,26 +38,33 @@ impl Store {
         sessions.retain(|head| head.closed && old_enough(head));
         let mut bytes = 0;
         for head in sessions.iter().filter(|_| !prune.dry_run) {
-            let files = self.files(&head.acpx_record_id);
-            // The record goes last, so that a failure leaves the session to be pruned again.
-            if prune.with_history {
-                for (age, _) in journal::segments(&files)?.into_iter().rev() {
-                    bytes += remove(&files.segment(age))?;
-                }
-                bytes += remove(&files.side_log())?;
-            }
-            files.discard_outfit()?;
-            if files.side_log().exists() {
-                remove(&files.own("checkpoint.json"))?;
-            } else {
-                fs::remove_dir_all(files.own_folder()).if_present(&files.own_folder())?;
-            }
-            remove(&files.text_cache())?;
-            files.end_supervision();
-            bytes += remove(&files.record())?;
-            self.forget(head);
+            bytes += self.delete(head, prune.with_history)?;
         }
         Ok(Pruned { sessions, bytes })
+    }
+
+    /// Deletes one closed session, and returns the size of its files.
+    pub fn delete(&self, head: &Head, with_history: bool) -> Result<u64, StoreError> {
+        let mut bytes = 0;
+        let files = self.files(&head.acpx_record_id);
+        // The record goes last, so that a failure leaves the session to be pruned again.
+        if with_history {
+            for (age, _) in journal::segments(&files)?.into_iter().rev() {
+                bytes += remove(&files.segment(age))?;
+            }
+            bytes += remove(&files.side_log())?;
+        }
+        files.discard_outfit()?;
+        if files.side_log().exists() {
+            remove(&files.own("checkpoint.json"))?;
+        } else {
+            fs::remove_dir_all(files.own_folder()).if_present(&files.own_folder())?;
+        }
+        remove(&files.text_cache())?;
+        files.end_supervision();
+        bytes += remove(&files.record())?;
+        self.forget(head);
+        Ok(bytes)
     }
 }
 
