@@ -57,9 +57,9 @@ class Tower:
     def call(self, path: str, body: Json | None = None) -> Any:
         return json.loads(self.fetch(path, body))
 
-    def join(self) -> None:
+    def join(self, agent: list[str] | None = None) -> None:
         """Makes the sandbox a real node, linked to the first replica."""
-        self.box.name_agent()
+        self.box.name_agent(agent)
         self.towline("node", "join", self.urls, "--token", self.call("/api/runtime/join-tokens", {})["token"])
 
     def run(self, *args: str) -> str:

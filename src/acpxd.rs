@@ -19,7 +19,7 @@ const DESCRIPTORS: u64 = 16_384;
 /// Serve this machine's agent sessions over MCP and remote ACP, and restart supervised ones.
 #[derive(Parser)]
 #[command(name = "acpxd", version = towline_daemon::version())]
-struct Cli {
+pub(crate) struct Cli {
     /// Serve one MCP client on stdin and stdout
     #[arg(long, group = "job", conflicts_with_all = ["http_port", "on_demand"])]
     stdio: bool,

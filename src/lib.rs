@@ -7,6 +7,7 @@ mod console;
 mod demo;
 mod exit;
 mod listening;
+mod manual;
 mod print;
 mod prompt_input;
 mod roles;

@@ -13,6 +13,7 @@ mod skill;
 mod view;
 
 use args::Args;
+pub(crate) use args::described;
 use context::Context;
 use report::Reporter;
 use towline_model::Failure;

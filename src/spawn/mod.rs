@@ -28,13 +28,13 @@ const GRACE: Duration = Duration::from_millis(500);
 /// Run an ACP agent, and pass its output through between lifecycle events.
 #[derive(Parser)]
 #[command(name = "acp-spawn", version)]
-enum Cli {
+pub(crate) enum Cli {
     /// Start the agent, give it a prompt if there is one, and report as JSON lines.
     Run(Run),
 }
 
 #[derive(clap::Args)]
-struct Run {
+pub(crate) struct Run {
     /// Send this over ACP. Without it, the program is only started and watched.
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     prompt: Option<String>,

@@ -15,7 +15,7 @@ use towline_session::config::read_policy;
 /// A SESSION is a name, an id, or the start of an id. Sessions that acpx made count too.
 #[derive(Parser)]
 #[command(name = "towline", version)]
-pub(super) struct Cli {
+pub(crate) struct Cli {
     #[command(subcommand)]
     pub(super) command: Option<Command>,
     /// Print JSON
@@ -92,6 +92,8 @@ pub(super) enum Command {
     Tower(super::tower::Command),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+    /// Write the man pages of all four programs into a folder, such as ~/.local/share/man/man1
+    Man { folder: PathBuf },
 }
 
 #[derive(Args)]

@@ -16,7 +16,8 @@ mod usage;
 
 use std::path::PathBuf;
 
-use args::{Cli, Command};
+pub(crate) use args::Cli;
+use args::Command;
 use clap::{CommandFactory, Parser};
 use serde::Serialize;
 use show::Paint;
@@ -74,6 +75,9 @@ async fn dispatch(context: &Context, command: Command) -> Result<u8, Failure> {
         Command::Doctor { agent } => doctor::run(context, agent).await,
         Command::Acp { session, agent } => bridge(context, session, agent).await,
         Command::Tower(command) => tower::run(context, command).await,
+        Command::Man { folder } => crate::manual::write(&folder)
+            .map(|()| 0)
+            .map_err(|error| Failure::runtime(format_args!("{}: {error}", folder.display()))),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "towline", &mut script);

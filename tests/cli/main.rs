@@ -15,6 +15,7 @@ mod instances;
 mod mcp;
 mod pty;
 mod queue;
+mod released;
 mod remote;
 mod sandbox;
 mod sessions;

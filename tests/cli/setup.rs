@@ -1,4 +1,4 @@
-//! `agents`, `doctor` and `completions`.
+//! `agents`, `doctor`, `completions` and `man`.
 
 use serde_json::{Value, json};
 
@@ -90,4 +90,20 @@ fn completions_are_a_script_that_the_shell_takes() {
             .stdout
             .contains("-F _towline")
     );
+}
+
+#[test]
+fn every_program_and_command_has_a_man_page() {
+    let sandbox = Sandbox::new();
+    sandbox.tow(&["man", "pages"]);
+    for (page, words) in [
+        ("towline-run", "detach"),
+        ("acpx", r"approve\-all"),
+        ("acpx-flow-resume", "force"),
+        ("acpxd", "stdio"),
+        ("acp-spawn-run", "prompt"),
+    ] {
+        let text = std::fs::read_to_string(sandbox.path(&format!("pages/{page}.1"))).unwrap();
+        assert!(text.contains(words), "{text}");
+    }
 }

@@ -1,8 +1,10 @@
 use std::fmt::Write;
 
+use clap::{Arg, ArgAction};
 use towline_acp::catalogue::AGENTS;
 
 use super::Args;
+use super::spec::{Command, ROOT};
 
 const WIDTH: usize = 100;
 
@@ -46,6 +48,36 @@ pub(crate) fn help(args: &Args) -> String {
         text.extend(["\n", EXAMPLES]);
     }
     text
+}
+
+/// As clap would have it, for the man pages alone.
+pub(crate) fn described() -> clap::Command {
+    fn describe(command: &'static Command) -> clap::Command {
+        let options = command.options.iter().map(|opt| {
+            let (long, value) = (&opt.long()[2..], opt.flags.split(['<', '>']).nth(1));
+            let short =
+                opt.names().find(|name| name.len() == 2).and_then(|name| name.chars().last());
+            let action = if opt.takes_value() { ArgAction::Set } else { ArgAction::SetTrue };
+            Arg::new(opt.flags)
+                .long(long)
+                .short(short)
+                .help(opt.about)
+                .action(action)
+                .value_names(value)
+        });
+        let words = command.arguments.iter().map(|word| {
+            Arg::new(word.trim_matches(['<', '>', '[', ']', '.'])).required(word.starts_with('<'))
+        });
+        clap::Command::new(command.name)
+            .about(command.about)
+            .args(options.chain(words))
+            .subcommands(command.commands.iter().map(describe))
+    }
+    describe(&ROOT)
+        .name("acpx")
+        .version(env!("CARGO_PKG_VERSION"))
+        .disable_version_flag(true)
+        .after_help(EXAMPLES)
 }
 
 fn table(text: &mut String, title: &str, rows: Vec<(String, &str)>) {

@@ -9,7 +9,7 @@ pub(crate) mod values;
 
 use std::collections::VecDeque;
 
-pub(crate) use help::help;
+pub(crate) use help::{described, help};
 use spec::{AGENT, Command, Opt, ROOT};
 
 #[derive(Default)]

@@ -77,10 +77,7 @@ fn runs_are_listed_and_shown() {
     assert_eq!(sandbox.json(&["flow", "list"]), json!([]));
     let id = sandbox.run_flow().stdout.trim().to_owned();
     let listed = sandbox.ok(&["--format", "text", "flow", "list"]);
-    assert!(
-        listed.starts_with(&format!("{id}\twaiting\tMine")) && !listed.contains('\x1b'),
-        "{listed}"
-    );
+    assert_eq!(listed, format!("{id}\twaiting\tMine · look\n"));
     let shown = sandbox.ok(&["--format", "text", "flow", "show", &id[id.len() - 8..]]);
     assert!(shown.contains("waitingOn: b\n") && shown.contains("  a#1\tok\t"), "{shown}");
     assert_eq!(sandbox.shown_run()["outputs"]["a"], 1);

@@ -239,15 +239,21 @@ impl Recorder {
         self.flush(&mut state);
     }
 
-    /// Saves the record whenever it has changed, and retries what the disk refused. Never ends.
+    /// Saves the record whenever it has changed, retries what the disk refused, and puts turns that have
+    /// ended on the device. Never ends.
     pub(super) async fn keep_saving(&self) {
         loop {
             self.unsaved.notified().await;
             let scale = 1 + (self.state.lock().saved_size / SMALL_RECORD).min(1000) as u32;
             tokio::time::sleep((SAVE_INTERVAL * scale).min(LONGEST_SAVE_INTERVAL)).await;
-            let mut state = self.state.lock();
-            if self.save(&mut state, false).is_err() {
+            if self.save(&mut self.state.lock(), false).is_err() {
                 self.unsaved.notify_one();
+            } else if self.open_turn().is_none() {
+                // On another thread, so that the next turn does not wait for the device.
+                let files = self.files.clone();
+                if let Ok(Err(error)) = tokio::task::spawn_blocking(move || files.sync()).await {
+                    self.tell_next_caller(&format!("{error}; it may not outlast a power cut"));
+                }
             }
         }
     }

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 
 use sha2::{Digest, Sha256};
 
+use super::{At, StoreError};
 use crate::Home;
 
 /// Where one session's state is.
@@ -60,6 +61,15 @@ impl Files {
         } else {
             self.shared(&format!("stream.{age}.ndjson"))
         }
+    }
+
+    /// Waits until the session's history is on the device.
+    pub(crate) fn sync(&self) -> Result<(), StoreError> {
+        let folders = [self.home.sessions(), self.own_folder()];
+        let files = [self.segment(1), self.segment(0), self.side_log(), self.record()];
+        files.iter().chain(&folders).try_for_each(|path| {
+            std::fs::File::open(path).and_then(|file| file.sync_all()).if_present(path).map(drop)
+        })
     }
 
     pub(crate) fn turn_lock(&self) -> PathBuf {
