@@ -36,9 +36,10 @@ async function save(pages, storageState) {
 
 /** Runs a turn until it asks, and with `approving` to its end. The model's script is marked as a recap, which no page shows. */
 function turn(session, text, script, approving = true) {
-  const hidden = script ? [{ type: "text", text: `
-${script}`, _meta: { "towline/recap": true } }] : [];
-  const id = towline("send", session, JSON.stringify([{ type: "text", text }, ...hidden]));
+  const hidden = script ? [{ type: "text", text: `\n${script}`, _meta: { "towline/recap": true } }] : [];
+  const file = join(process.env.HOME, "prompt.json");
+  writeFileSync(file, JSON.stringify([{ type: "text", text }, ...hidden]));
+  const id = towline("send", session, "-f", file);
   for (let asked; (asked = json("wait", session, id, "--until", "approval").approvals[0]) && approving; ) towline("approve", asked.id);
 }
 
@@ -55,7 +56,7 @@ turn("release-notes", "Publish a draft.", 'fake:mcp publish_artifact {"name": "n
 turn("release-notes", "What has changed?", "fake:shell git status", false);
 turn("fix-cart-total", "Why does a cart with two of one item charge for one?",
   "fake:say `total` adds each **price** once, and never looks at the *quantity*. A test would show it.");
-turn("fix-cart-total", "Do the tests pass now?", "fake:shell python3 -m unittest 2>&1 | tail -n 3");
+turn("fix-cart-total", "Where is that?", "fake:shell grep -n price cart.py");
 turn("fix-cart-total", "Write that test first.", `fake:write ${project}/test_cart.py assert total([Item(price=3, quantity=2)]) == 6`, false);
 const lists = Object.fromEntries(["start", "inbox", "nodes", "tasks", "artifacts", "audit", "profiles", "usage"].map((name) => [name, `/${name}`]));
 const sessions = Object.fromEntries(Object.entries({ claude, codex, gemini, shell }).map(([name, id]) => [name, `/sessions/${id}`]));

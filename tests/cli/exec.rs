@@ -194,3 +194,16 @@ fn files_as_windows_saves_them_mean_the_same() {
             .contains("did you mean autoDeny")
     );
 }
+
+#[test]
+fn a_denial_holds_however_its_accents_are_written() {
+    let sandbox = Sandbox::new();
+    for (rule, title) in [("cafe\u{301}", "caf\u{e9}"), ("caf\u{e9}", "cafe\u{301}")] {
+        let (policy, prompt) =
+            (format!(r#"{{"autoDeny":["{rule}"]}}"#), format!("ask execute {title}"));
+        assert_eq!(
+            sandbox.run(&["--approve-all", "--policy", &policy, "exec", &prompt]).code,
+            Some(5)
+        );
+    }
+}

@@ -205,3 +205,12 @@ fn late_and_background_updates_are_journalled() {
         json_lines(&fs::read_to_string(sandbox.stored("sessions/s.stream.ndjson")).unwrap());
     assert!(journal.iter().all(|line| line["jsonrpc"] == "2.0" || line["schema"].is_string()));
 }
+
+#[test]
+fn an_archive_past_the_limit_is_refused_unread() {
+    let sandbox = Sandbox::new();
+    std::fs::File::create(sandbox.path("vast")).unwrap().set_len(3 << 30).unwrap();
+    let capped = ["--data=268435456", crate::sandbox::ACPX, "demo", "sessions", "import", "vast"];
+    let ran = sandbox.execute(&mut sandbox.command("prlimit", &capped));
+    assert!(ran.stderr.contains("limit of 2048 MiB"), "{ran}");
+}

@@ -41,9 +41,7 @@ fn input(context: &Context) -> Result<Option<JsonBuf>, Failure> {
         (None, Some(path)) => {
             let read = match path {
                 "-" => text_file::read(std::io::stdin(), LARGEST_INPUT),
-                path => {
-                    std::fs::File::open(path).and_then(|file| text_file::read(file, LARGEST_INPUT))
-                }
+                path => text_file::read_file(path.as_ref(), LARGEST_INPUT),
             };
             match read
                 .map_err(|error| Failure::runtime(format_args!("Cannot read {path}: {error}")))?

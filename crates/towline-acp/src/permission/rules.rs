@@ -1,5 +1,6 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use unicode_normalization::UnicodeNormalization;
 
 use super::{Question, Verdict};
 
@@ -189,6 +190,7 @@ fn names_of(question: &Question) -> Vec<Name> {
     names.chain(programs).collect()
 }
 
+/// Editors and file systems differ in how they write an accent, and a denial must hold in either way.
 fn fold(name: &str) -> String {
-    name.trim().to_lowercase()
+    name.trim().to_lowercase().nfc().collect()
 }

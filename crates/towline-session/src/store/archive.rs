@@ -74,8 +74,7 @@ impl Store {
     /// Makes an open session from an archive. Returns it, and what to tell the user.
     pub async fn import(&self, import: Import<'_>) -> Result<(Head, Option<String>), Failure> {
         let path = import.archive;
-        let text =
-            File::open(path).and_then(|file| text_file::read(file, LARGEST_ARCHIVE)).at(path)?;
+        let text = text_file::read_file(path, LARGEST_ARCHIVE).at(path)?;
         let invalid = |problem: &str| {
             refusal("invalid-archive", format_args!("Invalid session export archive: {problem}"))
         };
