@@ -13,7 +13,7 @@ from typing import Any
 
 from sandbox import Sandbox, proc_mib, require
 from wire import WebSocket
-from workloads import Expected, Figure, Figures, Sampler, Workload
+from workloads import Expected, Figure, Figures, Sampler, Setup, Workload
 
 CALLS = 21
 ANSWER = b'"id":1,"result":'
@@ -184,7 +184,7 @@ def streams(open_one: Opener, count: int, prompt: str, box: Sandbox) -> Sampler:
 
 def workloads(quick: bool) -> list[Workload]:
     chunks, sessions = (50_000, 20) if quick else (500_000, 200)
-    setups = {
+    setups: dict[str, Setup] = {
         "acpxd-call": calls,
         f"acpxd-acp-{chunks // 1000}k": partial(streams, over_acp, 1, f"stream {chunks} 64"),
         "acpxd-mcp-10k": partial(streams, over_mcp, 1, "stream 10000 64"),

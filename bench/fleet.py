@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from sandbox import Result, Sandbox, cpu_seconds, proc_mib, require
-from workloads import Expected, Figure, Figures, Sampler, Workload, timing
+from workloads import Expected, Figure, Figures, Sampler, Setup, Workload, timing
 
 IDLE_SECONDS = 10
 
@@ -126,7 +126,7 @@ def commands(box: Sandbox) -> Sampler:
 def workloads(quick: bool) -> list[Workload]:
     sessions, megabytes, running = (500, 100, 20) if quick else (5_000, 1_000, 200)
     watching, chunks = (10, 10_000) if quick else (100, 100_000)
-    setups = {
+    setups: dict[str, Setup] = {
         "towline": commands,
         f"fleet-{sessions}": partial(stored, sessions, megabytes),
         f"live-{running}": partial(live, running),

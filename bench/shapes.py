@@ -15,7 +15,16 @@ from daemon import Daemon, over_acp, over_mcp
 from flows import run_flow
 from sandbox import Sandbox, require
 from tower import ENDED, Tower
-from workloads import Figure, Figures, Sampler, Workload, agent_alone, names, timing, turn
+from workloads import (
+    Figure,
+    Figures,
+    Sampler,
+    Workload,
+    agent_alone,
+    names,
+    timing,
+    turn,
+)
 
 Json = dict[str, Any]
 Shape = Callable[[int], Iterator[Json]]
