@@ -17,8 +17,8 @@ const isTyped = (path) => /\.([cm]?ts|[jt]sx)$/.test(path);
 const isInPackage = (path) => path.includes("/node_modules/");
 /** @param {string | undefined} url */
 const pathOf = (url) => (url?.startsWith("file:") ? fileURLToPath(url) : undefined);
-/** @param {Context} context */
-const isRequire = ({ conditions }) => [...(conditions ?? ["require"])].includes("require");
+/** @param {Context} context Only the hooks of the main thread see `require`. */
+const isRequire = ({ conditions }) => descriptor === 4 && [...(conditions ?? ["require"])].includes("require");
 
 /**
  * The file that `specifier` means, unless Node's own rules are to find it.
