@@ -16,8 +16,10 @@ try {
   for (const prompt of ["stream 100000 64", "mixed 10000"]) {
     const { id, towerId } = JSON.parse(towline("--json", "run", "--detach", process.argv[2]));
     for (const text of [prompt, "the last word"]) towline("send", id, text);
+    const isStored = async () => (await (await page.request.get(`${url}/sessions/${towerId}`)).text()).includes("echo: the last word");
+    while (!(await isStored())) await page.waitForTimeout(100);
     const times = [];
-    for (let round = 0; round < 8; round++) {
+    for (let round = 0; round < 7; round++) {
       const start = performance.now();
       await page.goto(`${url}/sessions/${towerId}`);
       await page.getByText("echo: the last word").waitFor();
@@ -25,8 +27,7 @@ try {
       times.push(performance.now() - start);
     }
     towline("stop", id);
-    // The first round waited for the turns.
-    console.log(`${prompt}: ${times.slice(1).sort((a, b) => a - b)[3].toFixed(0)} ms`);
+    console.log(`${prompt}: ${times.sort((a, b) => a - b)[3].toFixed(0)} ms`);
   }
 } finally {
   await browser.close();
