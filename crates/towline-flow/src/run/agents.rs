@@ -90,8 +90,7 @@ fn plain(mut failure: Failure) -> Failure {
 
 /// A refusal is the agent's to deal with, and the flow's to read.
 fn failure_of(report: &Report) -> Option<Failure> {
-    let cancelled = (report.cancelled || report.stop_reason == "cancelled")
-        .then(|| Failure::runtime("The turn was cancelled"));
+    let cancelled = report.was_cancelled().then(|| Failure::runtime("The turn was cancelled"));
     report.trespass().or(report.failure.clone()).or(cancelled).map(plain)
 }
 
