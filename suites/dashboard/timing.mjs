@@ -1,4 +1,4 @@
-// Usage: node timing.mjs AGENT   Times Chromium's opening of a session with 100,000 updates. AGENT is built from bench/agent.rs.
+// Usage: node timing.mjs AGENT   Times Chromium's following and opening of a session with 100,000 updates. AGENT is built from bench/agent.rs.
 
 import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -15,19 +15,24 @@ try {
   await page.goto(link);
   for (const prompt of ["stream 100000 64", "mixed 10000"]) {
     const { id, towerId } = JSON.parse(towline("--json", "run", "--detach", process.argv[2]));
+    const shown = async () => {
+      await page.waitForFunction(() => document.querySelector("#blocks > .prose:nth-last-child(-n + 2)")?.textContent.includes("echo: the last word"));
+      await page.evaluate(() => new Promise((painted) => requestAnimationFrame(() => setTimeout(painted))));
+    };
+    await page.goto(`${url}/sessions/${towerId}`);
+    const sent = performance.now();
     for (const text of [prompt, "the last word"]) towline("send", id, text);
-    const isStored = async () => (await (await page.request.get(`${url}/sessions/${towerId}`)).text()).includes("echo: the last word");
-    while (!(await isStored())) await page.waitForTimeout(100);
+    await shown();
+    console.log(`${prompt}, followed: ${(performance.now() - sent).toFixed(0)} ms`);
     const times = [];
     for (let round = 0; round < 7; round++) {
       const start = performance.now();
       await page.goto(`${url}/sessions/${towerId}`);
-      await page.getByText("echo: the last word").waitFor();
-      await page.evaluate(() => new Promise((painted) => globalThis.requestAnimationFrame(() => setTimeout(painted))));
+      await shown();
       times.push(performance.now() - start);
     }
     towline("stop", id);
-    console.log(`${prompt}: ${times.sort((a, b) => a - b)[3].toFixed(0)} ms`);
+    console.log(`${prompt}, opened: ${times.sort((a, b) => a - b)[3].toFixed(0)} ms`);
   }
 } finally {
   await browser.close();

@@ -4,6 +4,9 @@ import { adopt, arrange, find, parse, refreshRegions, renew, tell, watchingQuest
 import { serveTerminal } from "./terminal.js";
 import { Link, call, complain, request } from "./tower.js";
 
+/** Each block makes every later layout dearer. */
+const MOST_ADDED = 2000;
+
 const page = find("#session", HTMLElement);
 const { id = "", node = "" } = page.dataset;
 const route = `/api/ai/sessions/${id}`;
@@ -17,6 +20,9 @@ let { resume } = page.dataset;
 let attached = false;
 /** @type {{text: string, turn: string} | undefined} Sent again under the same id, a prompt still runs once. */
 let attempt;
+/** Blocks that have come since the conversation was loaded. */
+let added = 0;
+let reloading = false;
 
 async function locate() {
   const [seat, query] = [`/api/runtime/nodes/${node}/agents/${id}`, `?html=true&${resume ? `cursor=${resume}` : "turns=1"}`];
@@ -31,14 +37,37 @@ function paint(frame) {
   const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 80;
   const wasAway = document.getElementById("away");
   refreshRegions(parse(frame.regions));
-  if (blocks) {
-    resume = frame.resume;
+  if (blocks && !reloading) {
     const fresh = [...parse(frame.blocks).children];
+    added += fresh.filter((block) => !document.getElementById(block.id)).length;
+    if (added > MOST_ADDED && atEnd && getSelection()?.isCollapsed !== false) return void reloadBlocks(blocks);
+    resume = frame.resume;
     if (frame.replaces) arrange(blocks, fresh, (block) => block.id === "earlier" || block.id < frame.replaces);
     else fresh.forEach((block) => place(blocks, block));
-    if (atEnd) scroller.scrollTop = scroller.scrollHeight;
   }
+  if (blocks && atEnd) scroller.scrollTop = scroller.scrollHeight;
   if (!attached && wasAway && !document.getElementById("away")) link.reopen();
+}
+
+/**
+ * Keeps only what a new page would have, with the rest behind "Show earlier".
+ * @param {Element} parent
+ */
+async function reloadBlocks(parent) {
+  [reloading, added] = [true, 0];
+  try {
+    const fresh = parse(await (await request("GET", location.pathname)).text());
+    const kept = [...find("#blocks", HTMLElement, fresh).children];
+    resume = find("#session", HTMLElement, fresh).dataset.resume;
+    watchingQuestions(() => {
+      arrange(parent, kept);
+      scroller.scrollTop = scroller.scrollHeight;
+    });
+  } catch {
+    // The link tells of a tower that is out of reach, and brings again what was passed over.
+  }
+  reloading = false;
+  link.reopen();
 }
 
 /**

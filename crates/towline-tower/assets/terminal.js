@@ -35,19 +35,20 @@ function sequenceOf({ key, shiftKey, altKey, ctrlKey }) {
  */
 export function serveTerminal(send) {
   const [frame, keys] = [find("#terminal", HTMLElement), find("#keys", HTMLTextAreaElement)];
-  /** @type {string | undefined} The program's size and ours, when we last asked for a change. */
+  /** @type {{from: string, cols: number, rows: number} | undefined} A change of size that the screen does not show yet. */
   let asked;
 
   /** Narrowing cuts off what the screen shows, so only typing does that. */
   function fit(typing = false) {
     // The hidden field is one cell large.
     const [{ width, height }, margin] = [keys.getBoundingClientRect(), 2 * parseFloat(getComputedStyle(frame).paddingTop)];
-    const cols = Math.max(Math.floor((frame.clientWidth - margin) / width), typing ? 0 : Number(modes().cols ?? 0));
+    const from = `${modes().cols}x${modes().rows}`;
+    if (asked?.from !== from) asked = undefined;
+    const expected = asked ?? { cols: Number(modes().cols ?? 0), rows: Number(modes().rows) };
+    const cols = Math.max(Math.floor((frame.clientWidth - margin) / width), typing ? 0 : expected.cols);
     const rows = Math.floor((frame.clientHeight - margin) / height);
-    const [theirs, ours] = [`${modes().cols}x${modes().rows}`, `${cols}x${rows}`];
-    if (theirs === ours) asked = undefined;
-    if (theirs === ours || asked === theirs + ours || document.querySelector("[data-ended]")) return;
-    asked = theirs + ours;
+    if ((cols === expected.cols && rows === expected.rows) || document.querySelector("[data-ended]")) return;
+    asked = { from, cols, rows };
     send(JSON.stringify({ kind: "resize", cols, rows }));
   }
 
