@@ -44,7 +44,8 @@ impl Outbox {
         Self::with_room(writer, ROOM)
     }
 
-    pub(super) fn with_room<W: AsyncWrite + Unpin>(
+    /// As [`new`](Self::new), with [`room`](Self::room) for this many bytes.
+    pub fn with_room<W: AsyncWrite + Unpin>(
         writer: W,
         room: usize,
     ) -> (Self, impl Future<Output = ()> + use<W>) {

@@ -3,6 +3,7 @@
 mod guard;
 mod routes;
 mod sse;
+mod streamable;
 
 use std::net::SocketAddr;
 

@@ -7,17 +7,15 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
-use futures_util::{StreamExt, stream};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
-use tokio::io::{AsyncWriteExt, DuplexStream, WriteHalf};
-use tokio_util::codec::{FramedRead, LinesCodec};
+use tokio::io::{AsyncRead, AsyncWriteExt, DuplexStream, WriteHalf};
+use tokio_util::codec::{FramedRead, LinesCodec, LinesCodecError};
 use tokio_util::sync::DropGuard;
 use towline_acp::json::JsonBuf;
 
 use super::routes::Site;
-use crate::mcp;
-
-const BUFFER: usize = 16 << 10;
+use crate::mcp::{self, BUFFER};
 
 type Input = Arc<tokio::sync::Mutex<WriteHalf<DuplexStream>>>;
 
@@ -47,11 +45,18 @@ pub(super) async fn open(State(site): State<Arc<Site>>) -> impl IntoResponse {
     tokio::spawn(mcp::serve_lines(Arc::clone(&site.shared), reader, writer, stop.clone()));
     let address = Event::default().event("endpoint").data(format!("/messages/{id}"));
     let open = Open { site, id, _stop: stop.drop_guard() };
-    let messages = FramedRead::new(output, LinesCodec::new()).map(move |line| {
+    let messages = messages(output).inspect(move |_| {
         let _held = &open;
-        line.map(|line| Event::default().event("message").data(line))
     });
     Sse::new(stream::iter([Ok(address)]).chain(messages)).keep_alive(KeepAlive::default())
+}
+
+/// An event for each line.
+pub(super) fn messages(
+    lines: impl AsyncRead,
+) -> impl Stream<Item = Result<Event, LinesCodecError>> {
+    FramedRead::new(lines, LinesCodec::new())
+        .map_ok(|line| Event::default().event("message").data(line))
 }
 
 pub(super) async fn deliver(

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 pub use catalogue::version;
 use outlet::Outlet;
+pub(crate) use outlet::{BUFFER, Lane};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult,
     PaginatedRequestParams, ServerConfig,
@@ -51,16 +52,30 @@ pub(crate) async fn serve_lines(
     writer: impl AsyncWrite + Send + Unpin + 'static,
     stop: CancellationToken,
 ) {
-    let _calls_end = stop.clone().drop_guard();
+    let (lane, drain) = Lane::new(writer);
     let transport =
-        AsyncRwTransport::new_server(reader, writer).with_max_line_length(LARGEST_MESSAGE);
-    if let Ok(running) = Tools(shared).serve_with_ct(transport, stop).await {
-        let _ = running.waiting().await;
+        AsyncRwTransport::new_server(reader, lane.writer()).with_max_line_length(LARGEST_MESSAGE);
+    let (outbox, calls) = (lane.outbox.clone(), stop.child_token());
+    let serving = async {
+        let _calls_end = calls.drop_guard_ref();
+        let tools = Tools { shared, lane: Some(lane) };
+        if let Ok(running) = tools.serve_with_ct(transport, calls.clone()).await {
+            let _ = running.waiting().await;
+        }
+        outbox.close();
+        stop.cancelled().await;
+    };
+    tokio::select! {
+        () = drain => {}
+        () = serving => {}
     }
 }
 
 #[derive(Clone)]
-pub(crate) struct Tools(pub(crate) Arc<Shared>);
+pub(crate) struct Tools {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) lane: Option<Lane>,
+}
 
 impl ServerHandler for Tools {
     fn get_info(&self) -> ServerConfig {
@@ -93,12 +108,12 @@ impl ServerHandler for Tools {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let (shared, name) = (Arc::clone(&self.0), request.name);
+        let (shared, name) = (Arc::clone(&self.shared), request.name);
         let Some(tool) = catalogue::TOOLS.iter().find(|tool| tool.name == name) else {
             return Err(ErrorData::invalid_params(format!("there is no tool {name:?}"), None));
         };
         shared.trace(format_args!("{name} is called"));
-        let busy = shared.activity.begin();
+        let (busy, outlet) = (shared.activity.begin(), Outlet::new(context, self.lane.as_ref()));
         // A task, so that what was admitted is finished even if its caller leaves.
         let calling = tokio::spawn(async move {
             let _busy = busy;
@@ -108,13 +123,7 @@ impl ServerHandler for Tools {
                 ))
                 .with_retryable(true));
             }
-            catalogue::call(
-                &shared,
-                tool,
-                request.arguments.unwrap_or_default(),
-                Outlet::new(context),
-            )
-            .await
+            catalogue::call(&shared, tool, request.arguments.unwrap_or_default(), outlet).await
         });
         let answer =
             calling.await.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;

@@ -1,16 +1,86 @@
+//! Notifications go straight into a caller's outbox. Through rmcp, each would cost a tree of values,
+//! a task and a write.
+
+use std::io;
+
+use axum::http::request::Parts;
+use bytes::Bytes;
 use rmcp::RoleServer;
-use rmcp::model::{CustomNotification, ServerNotification};
 use rmcp::service::RequestContext;
+use serde::Serialize;
 use serde_json::{Value, json};
+use tokio::io::AsyncWrite;
+use tokio_util::io::{CopyToBytes, SinkWriter};
+use tokio_util::sync::CancellationToken;
 use towline_acp::daemon::{Event, marks};
+use towline_acp::wire::Outbox;
 use towline_model::Failure;
+
+/// Hundreds of callers may be streamed to at once.
+pub(crate) const BUFFER: usize = 8 << 10;
+
+/// Messages on their way to one caller, a line each.
+#[derive(Clone)]
+pub(crate) struct Lane {
+    pub(crate) outbox: Outbox,
+    /// Cancelled by the first notification.
+    pub(crate) used: CancellationToken,
+}
+
+impl Lane {
+    /// With the future that empties it into `writer`.
+    pub(crate) fn new(writer: impl AsyncWrite + Unpin) -> (Self, impl Future<Output = ()>) {
+        let (outbox, drain) = Outbox::with_room(writer, BUFFER);
+        (Self { outbox, used: CancellationToken::new() }, drain)
+    }
+
+    /// For rmcp's own messages. It offers whole lines and this takes all, so none is split.
+    pub(super) fn writer(&self) -> impl AsyncWrite + Send + Unpin + use<> {
+        let sink = futures_util::sink::unfold(self.outbox.clone(), async |outbox, lines: Bytes| {
+            outbox.room().await;
+            outbox.push_line(&lines.slice_ref(lines.trim_ascii_end()));
+            io::Result::Ok(outbox)
+        });
+        SinkWriter::new(CopyToBytes::new(Box::pin(sink)))
+    }
+}
 
 /// The way to a caller while its call is open.
 pub(super) struct Outlet {
-    context: RequestContext<RoleServer>,
+    lane: Option<Lane>,
+    call_ended: CancellationToken,
     progress_token: Option<Value>,
     logs: bool,
     sent: u64,
+}
+
+#[derive(Serialize)]
+struct Notification<P> {
+    jsonrpc: &'static str,
+    method: &'static str,
+    params: P,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Progress<'a> {
+    progress_token: &'a Value,
+    progress: u64,
+    #[serde(rename = "_meta", serialize_with = "under_its_mark")]
+    event: &'a Event,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message: Option<&'a str>,
+}
+
+fn under_its_mark<S: serde::Serializer>(event: &Event, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_map([(marks::EVENT, event)])
+}
+
+#[derive(Serialize)]
+struct Log<'a> {
+    level: &'static str,
+    logger: &'a str,
+    data: &'a Event,
 }
 
 fn left() -> Failure {
@@ -18,13 +88,15 @@ fn left() -> Failure {
 }
 
 impl Outlet {
-    pub(super) fn new(context: RequestContext<RoleServer>) -> Self {
+    /// A call over streamable HTTP has no connection's `lane`, and brings its own.
+    pub(super) fn new(context: RequestContext<RoleServer>, lane: Option<&Lane>) -> Self {
         let meta = json!(context.meta);
         Self {
+            lane: lane.or_else(|| context.extensions.get::<Parts>()?.extensions.get()).cloned(),
+            call_ended: context.ct,
             progress_token: meta.get("progressToken").cloned(),
             logs: meta[marks::NO_LOGS] != true,
             sent: 0,
-            context,
         }
     }
 
@@ -33,34 +105,36 @@ impl Outlet {
         &self,
         work: impl Future<Output = T>,
     ) -> Result<T, Failure> {
-        self.context.ct.run_until_cancelled(work).await.ok_or_else(left)
+        self.call_ended.run_until_cancelled(work).await.ok_or_else(left)
     }
 
     /// As progress if the caller asked for that, and as a log message unless it declined.
     pub(super) async fn send(&mut self, session: &str, event: &Event) -> Result<(), Failure> {
         self.sent += 1;
-        if let Some(token) = &self.progress_token {
-            let mut progress = json!({"progressToken": token, "progress": self.sent, "_meta": {marks::EVENT: event}});
-            if let Some(text) = event.text().filter(|_| self.logs) {
-                progress["message"] = text.into();
-            }
+        if let Some(progress_token) = &self.progress_token {
+            let message = event.text().filter(|_| self.logs);
+            let progress = Progress { progress_token, progress: self.sent, event, message };
             self.notify("notifications/progress", progress).await?;
         }
         if self.logs {
-            self.notify(
-                "notifications/message",
-                json!({"level": "info", "logger": session, "data": event}),
-            )
-            .await?;
+            let log = Log { level: "info", logger: session, data: event };
+            self.notify("notifications/message", log).await?;
         }
         Ok(())
     }
 
-    async fn notify(&self, method: &str, params: Value) -> Result<(), Failure> {
-        let notification =
-            ServerNotification::CustomNotification(CustomNotification::new(method, Some(params)));
-        self.while_wanted(self.context.peer.send_notification(notification))
-            .await?
-            .map_err(|_| left())
+    async fn notify(&self, method: &'static str, params: impl Serialize) -> Result<(), Failure> {
+        let Lane { outbox, used } = self.lane.as_ref().ok_or_else(left)?;
+        used.cancel();
+        self.while_wanted(outbox.room()).await?;
+        outbox.append(|buffer| {
+            // Neither a vector nor these types can fail.
+            let _ = serde_json::to_writer(
+                &mut *buffer,
+                &Notification { jsonrpc: "2.0", method, params },
+            );
+            buffer.push(b'\n');
+        });
+        Ok(())
     }
 }
