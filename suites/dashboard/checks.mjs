@@ -1,5 +1,4 @@
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
 import { existsSync, mkdirSync, mkdtempSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -9,14 +8,13 @@ import { faultsOf, launch, towlineIn } from "./browser.mjs";
 
 const browser = await launch();
 after(() => browser.close());
-const python = execFileSync("python3", ["-c", "import sys; print(sys.executable)"]).toString().trim();
 
 /** Runs `check` with a tower of its own, and a page that is signed in to it. */
 function withTower(name, check) {
   test(name, async () => {
     const home = realpathSync(mkdtempSync(join(tmpdir(), "towline-dashboard-")));
     const towline = towlineIn(home, { HOME: home, AGENT_STATE: home, PATH: process.env.PATH });
-    const agents = { scripted: { argv: [python, process.env.SCRIPTED_AGENT, "--modes", "--config", "--caps", "load,steer"] } };
+    const agents = { scripted: { argv: [process.execPath, process.env.SCRIPTED_AGENT, "--modes", "--config", "--caps", "load,steer"] } };
     mkdirSync(join(home, ".acpx"));
     writeFileSync(join(home, ".acpx/config.json"), JSON.stringify({ agents }));
     const { url, link } = JSON.parse(towline("up", "--port", "0", "--json"));
@@ -49,6 +47,17 @@ function withTower(name, check) {
 }
 
 const replies = (page) => page.locator("#blocks > .prose").allInnerTexts();
+
+/** Returns how many pages the history has. */
+async function showAll(page) {
+  let pages = 1;
+  for (; await page.locator("#earlier").count(); pages++) {
+    const button = await page.locator("#earlier").elementHandle();
+    await button.click();
+    await button.waitForElementState("hidden");
+  }
+  return pages;
+}
 
 withTower("a link signs in once, with a cookie that scripts and other sites cannot use", async ({ page, context, link, url, shows, button }) => {
   await shows("No sessions are open");
@@ -152,17 +161,27 @@ withTower("a long history loads in pages that join up", async ({ page, towline, 
   await shows("w8999.", "#blocks > .prose");
   assert.equal((await replies(page)).join(""), words.join(""));
   await page.reload();
-  let pages = 1;
-  for (; await page.locator("#earlier").count(); pages++) {
-    const button = await page.locator("#earlier").elementHandle();
-    await button.click();
-    await button.waitForElementState("hidden");
-  }
-  assert.ok(pages > 2);
+  assert.ok((await showAll(page)) > 2);
   assert.equal((await replies(page)).join(""), words.join(""));
 });
 
-withTower("a terminal takes keys, fits the page, and is there after a reload", async ({ page, open, shows, button }) => {
+withTower("an open page puts old blocks behind its button, and loses none", async ({ page, towline, open, shows }) => {
+  await open("scripted");
+  await page.getByLabel("Prompt").fill("a draft");
+  const titles = Array.from({ length: 2400 }, (_, number) => `t${number}.`);
+  for (let from = 0; from < titles.length; from += 800) {
+    const steps = titles.slice(from, from + 800).map((title) => `tool read ${title}`);
+    towline("wait", "a", towline("send", "a", [...steps, `say done ${from}`].join(" ; ")));
+    await shows(`done ${from}`, "#blocks > .prose");
+  }
+  const tools = () => page.evaluate(() => [...document.querySelectorAll("#blocks > .tool code")].map((code) => /t\d+\./.exec(code.textContent)[0]));
+  assert.ok((await tools()).length <= 1600);
+  assert.equal(await page.getByLabel("Prompt").inputValue(), "a draft");
+  await showAll(page);
+  assert.deepEqual(await tools(), titles);
+});
+
+withTower("a terminal takes keys, fits the page, and is there after a reload", async ({ page, towline, open, shows, button }) => {
   await open("custom", "--pty", "--", "sh", "-c", "echo ready; exec sh");
   await shows("ready", "#screen");
   await page.keyboard.type("printf '\\033[31m%s\\033[m\\n' $((6 * 7))éx");
@@ -173,8 +192,21 @@ withTower("a terminal takes keys, fits the page, and is there after a reload", a
   await shows("going 2", "#screen");
   await button("Interrupt").click();
   await shows("^C", "#screen");
-  await page.setViewportSize({ width: 390, height: 800 });
-  await page.keyboard.press("Enter");
+  const resize = async (height) => {
+    await page.setViewportSize({ width: 390, height });
+    await page.waitForFunction((wanted) => innerHeight === wanted, height);
+    await page.evaluate(() => new Promise((painted) => requestAnimationFrame(() => setTimeout(painted))));
+  };
+  // A phone's keyboard takes some of the height while the narrowing is still on its way.
+  const [{ pid }] = JSON.parse(towline("ps", "--json"));
+  process.kill(pid, "SIGSTOP");
+  try {
+    await resize(800);
+    await page.keyboard.press("Enter");
+    await resize(700);
+  } finally {
+    process.kill(pid, "SIGCONT");
+  }
   await page.waitForFunction(() => document.getElementById("modes").dataset.cols < 50);
   await page.reload();
   await shows("42é", "#screen");

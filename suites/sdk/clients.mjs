@@ -39,7 +39,7 @@ const TERMINAL_RESULTS = [
  * @param {Sandbox} sandbox
  */
 function agentCommand(sandbox) {
-  return ["sh", "-c", 'python3 "$0" "$@" | tee -a "$AGENT_STATE/written"', sandbox.scriptedAgent];
+  return ["sh", "-c", 'node "$0" "$@" | tee -a "$AGENT_STATE/written"', sandbox.scriptedAgent];
 }
 
 /**

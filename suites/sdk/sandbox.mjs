@@ -40,7 +40,7 @@ export class Sandbox {
 
   /** Makes `scripted` the default agent. */
   configure() {
-    const agents = { scripted: { argv: ["python3", this.scriptedAgent] } };
+    const agents = { scripted: { argv: [process.execPath, this.scriptedAgent] } };
     mkdirSync(join(this.home, ".acpx"), { recursive: true });
     writeFileSync(join(this.home, ".acpx/config.json"), JSON.stringify({ agents, defaultAgent: "scripted" }));
   }

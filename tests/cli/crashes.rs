@@ -109,7 +109,7 @@ fn killing_the_owner_or_the_agent_leaves_no_grandchild() {
     sandbox.await_no_processes();
 
     let sandbox = session_with_a_daemon();
-    signal(pids(&sandbox, "agent.py")[0], Signal::KILL);
+    signal(pids(&sandbox, "main.mjs")[0], Signal::KILL);
     eventually("the daemon is gone", || pids(&sandbox, "sleep").is_empty());
 }
 
@@ -130,7 +130,7 @@ fn the_next_owner_sweeps_up_if_the_guard_was_killed_too() {
 fn a_stored_pid_is_no_reason_to_signal() {
     let (sandbox, caller) = busy_session();
     let owner = sandbox.owner();
-    let agent = pids(&sandbox, "agent.py")[0];
+    let agent = pids(&sandbox, "main.mjs")[0];
     kill_owner(&sandbox);
     sandbox.finish(caller);
     sandbox.await_no_processes();

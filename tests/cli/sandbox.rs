@@ -52,11 +52,10 @@ pub(crate) fn json_lines(text: &str) -> Vec<Value> {
 }
 
 /// The real interpreter, since a version manager's shim needs the environment that we clear.
-fn python() -> &'static str {
+pub(crate) fn node() -> &'static str {
     static PATH: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
-        let asked =
-            Command::new("python3").args(["-c", "import sys; print(sys.executable)"]).output();
-        String::from_utf8(asked.expect("the tests need python3").stdout).unwrap().trim().to_owned()
+        let asked = Command::new("node").args(["-p", "process.execPath"]).output();
+        String::from_utf8(asked.expect("the tests need Node").stdout).unwrap().trim().to_owned()
     });
     &PATH
 }
@@ -69,8 +68,8 @@ impl Sandbox {
         for folder in ["home", "work/.git", "bin", "state"] {
             fs::create_dir_all(sandbox.root.path().join(folder)).unwrap();
         }
-        let agent = concat!(env!("CARGO_MANIFEST_DIR"), "/suites/parity/agent.py");
-        sandbox.program(AGENT, &format!("exec '{}' -IS '{agent}' \"$@\"", python()));
+        let agent = concat!(env!("CARGO_MANIFEST_DIR"), "/suites/scripted-agent/main.mjs");
+        sandbox.program(AGENT, &format!("exec '{}' '{agent}' \"$@\"", node()));
         sandbox
     }
 

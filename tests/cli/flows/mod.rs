@@ -4,7 +4,7 @@ mod extensions;
 mod faults;
 mod resuming;
 
-use std::process::{Child, Command};
+use std::process::Child;
 
 use serde_json::{Value, json};
 
@@ -23,12 +23,10 @@ const chain = (nodes: any, more = {}) => {
 "#;
 
 impl Sandbox {
-    /// With the real Node on its PATH, since a version manager's shim needs the environment that we clear.
+    /// With Node on its PATH.
     pub(crate) fn with_node() -> Self {
-        let asked = Command::new("node").args(["-p", "process.execPath"]).output();
-        let node = String::from_utf8(asked.expect("the tests need node").stdout).unwrap();
         let sandbox = Self::new();
-        sandbox.program("node", &format!("exec '{}' \"$@\"", node.trim()));
+        sandbox.program("node", &format!("exec '{}' \"$@\"", crate::sandbox::node()));
         sandbox
     }
 

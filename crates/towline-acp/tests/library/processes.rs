@@ -3,23 +3,24 @@
 use std::process::Command;
 use std::time::Duration;
 
+use rustix::process::{Pid, getpgid};
 use towline_acp::process::SpawnError;
 use towline_acp::{Builder, Client, Error, Session, Update};
 
 use crate::fake::prompt_end;
 use crate::runtime::on_threads;
 
-const AGENT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/library/agent.py");
+const AGENT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/library/agent.mjs");
 
 /// Runs `line` in a shell, in which `agent` is the test agent.
 async fn launch(builder: Builder, line: &str) -> Session {
-    let script = format!("agent() {{ python3 -I \"$0\" \"$@\"; }}; {line}");
+    let script = format!("agent() {{ node \"$0\" \"$@\"; }}; {line}");
     let argv = ["sh", "-c", &script, AGENT].map(String::from).to_vec();
     builder.launch(argv).await.unwrap().new_session().await.unwrap()
 }
 
-async fn evaluate(session: &Session, python: &str) -> String {
-    session.run_with(format!("say({python})"), prompt_end()).await.unwrap().text
+async fn evaluate(session: &Session, code: &str) -> String {
+    session.run_with(format!("say({code})"), prompt_end()).await.unwrap().text
 }
 
 pub(crate) fn is_running(pid: &str) -> bool {
@@ -61,17 +62,17 @@ fn a_flood_on_stderr_holds_nothing_up() {
 fn a_prompt_too_long_for_an_argument_arrives() {
     on_threads(async {
         let session = launch(Client::builder(), "agent").await;
-        let python = format!("len('{}')", "x".repeat(1 << 20));
-        assert_eq!(evaluate(&session, &python).await, "1048576");
+        let code = format!("'{}'.length", "x".repeat(1 << 20));
+        assert_eq!(evaluate(&session, &code).await, "1048576");
     });
 }
 
 #[test]
 fn death_is_reported_with_status_and_stderr_though_a_child_holds_the_pipes() {
     on_threads(async {
-        for before in ["", "subprocess.Popen(['sleep', '600']); "] {
+        for before in ["", "spawn('sleep', ['600'], { stdio: 'inherit' }); "] {
             let session = launch(Client::builder(), "agent").await;
-            let dying = "say('so far'); os.write(2, b'boom'); os._exit(3)";
+            let dying = "say('so far'); writeSync(2, 'boom'); process.exit(3)";
             let failed = session.run(format!("{before}{dying}")).await.unwrap_err();
             assert_eq!(failed.partial.text, "so far");
             assert!(failed.to_string().ends_with("(exit=3, signal=null): boom"), "{failed}");
@@ -85,10 +86,10 @@ fn closing_ends_a_wrapped_agent_that_ignores_all_and_its_children() {
         let builder = Client::builder().stop_grace(Duration::from_millis(100));
         let session = launch(builder, "agent; :").await;
         let mut turn = session.run(
-            "signal.signal(signal.SIGTERM, signal.SIG_IGN)\n\
-             child = subprocess.Popen(['sleep', '600'], start_new_session=True)\n\
-             say(f'{os.getpid()} {child.pid}')\n\
-             while True: signal.pause()",
+            "process.on('SIGTERM', () => {});
+             const child = spawn('sleep', ['600'], { detached: true });
+             say(`${process.pid} ${child.pid}`);
+             Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0)",
         );
         let Some(Update::Text(pids)) = turn.next().await else { panic!() };
         assert!(pids.split(' ').all(is_running));
@@ -116,8 +117,8 @@ fn dropping_the_client_kills_the_agent() {
 fn the_agent_is_outside_our_process_group() {
     on_threads(async {
         let session = launch(Client::builder(), "agent").await;
-        let python = format!("os.getpgid(0) == os.getpgid({})", std::process::id());
-        assert_eq!(evaluate(&session, &python).await, "False");
+        let agent = Pid::from_raw(evaluate(&session, "process.pid").await.parse().unwrap());
+        assert_ne!(getpgid(agent).unwrap(), getpgid(None).unwrap());
     });
 }
 
@@ -138,8 +139,8 @@ fn the_agent_gets_our_environment_without_markers_and_blocked_names() {
     in_environment(&ours, async {
         let builder = Client::builder().block_env("T_SECRET*").block_env("T_TOKEN");
         let session = launch(builder.env("T_ADDED", "1"), "agent").await;
-        let python = "sorted(n for n in os.environ if n.startswith(('T_', 'CLAUDE')))";
-        assert_eq!(evaluate(&session, python).await, "['T_ADDED', 'T_KEPT']");
+        let code = "Object.keys(process.env).filter((name) => /^(T_|CLAUDE)/.test(name)).sort()";
+        assert_eq!(evaluate(&session, code).await, r#"["T_ADDED","T_KEPT"]"#);
     });
 }
 
@@ -151,14 +152,14 @@ fn an_ambient_key_is_no_reason_to_authenticate() {
     });
 }
 
-const SEEN: &str = "[os.getenv('A_KEY'), 'hush' in str(os.environ), logins]";
+const SEEN: &str = "[process.env.A_KEY, JSON.stringify(process.env).includes('hush'), logins]";
 
 #[test]
 fn a_credential_reaches_only_an_agent_that_advertises_its_method() {
     in_environment(&[], async {
         for (line, seen) in [
-            ("agent other a-key", "['hush', True, [{'methodId': 'a-key'}]]"),
-            ("agent other", "[None, False, []]"),
+            ("agent other a-key", r#"["hush",true,[{"methodId":"a-key"}]]"#),
+            ("agent other", "[null,false,[]]"),
         ] {
             let session = launch(Client::builder().credential("a-key", "hush"), line).await;
             assert_eq!(evaluate(&session, SEEN).await, seen);
@@ -171,6 +172,6 @@ fn a_credential_takes_the_place_of_a_blocked_variable() {
     in_environment(&[("A_KEY", "ambient")], async {
         let builder = Client::builder().block_env("A_KEY").credential("a-key", "hush");
         let session = launch(builder, "agent a-key").await;
-        assert_eq!(evaluate(&session, SEEN).await, "['hush', True, [{'methodId': 'a-key'}]]");
+        assert_eq!(evaluate(&session, SEEN).await, r#"["hush",true,[{"methodId":"a-key"}]]"#);
     });
 }
