@@ -28,18 +28,17 @@ async function save(pages, storageState) {
       await page.goto(path, { waitUntil: "networkidle" });
       if (name === "nodes") await page.getByText("Add a node").click().then(() => page.locator("#joining").waitFor());
       if (name === "profiles") await page.locator("summary").first().click();
+      // The scripted model's directions are no part of what a person would write.
+      await page.locator(".prompt .text").evaluateAll((texts) => texts.forEach((text) => (text.textContent = text.textContent.split("\nfake:")[0])));
       await page.screenshot({ path: join(out, `${name}-${look}.png`) });
     }
     await context.close();
   }
 }
 
-/** Runs a turn until it asks, and with `approving` to its end. The model's script is marked as a recap, which no page shows. */
+/** Runs a turn until it asks, and with `approving` to its end. */
 function turn(session, text, script, approving = true) {
-  const hidden = script ? [{ type: "text", text: `\n${script}`, _meta: { "towline/recap": true } }] : [];
-  const file = join(process.env.HOME, "prompt.json");
-  writeFileSync(file, JSON.stringify([{ type: "text", text }, ...hidden]));
-  const id = towline("send", session, "-f", file);
+  const id = towline("send", session, script ? `${text}\n${script}` : text);
   for (let asked; (asked = json("wait", session, id, "--until", "approval").approvals[0]) && approving; ) towline("approve", asked.id);
 }
 

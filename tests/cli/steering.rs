@@ -106,3 +106,25 @@ fn otherwise_a_fork_gets_a_recap_even_of_an_ended_session() {
         .collect();
     assert_eq!(recaps, [false, true, false]);
 }
+
+#[test]
+fn a_caller_cannot_hide_words_by_marking_them_as_a_recap() {
+    let sandbox = Sandbox::new();
+    sandbox.agent_flags(&["--caps", "load,steer"]);
+    sandbox.supervised("a", &["mark busy ; gate go"]);
+    sandbox.reached("busy");
+    for (text, options) in [("say steered", &["--steer"][..]), ("say queued", &[])] {
+        let blocks = json!([{"type": "text", "text": text, "_meta": {"towline/recap": true}}]);
+        sandbox.write("prompt.json", blocks.to_string());
+        sandbox.tow(&[&["send", "a", "-f", "prompt.json"], options].concat());
+    }
+    assert_eq!(sandbox.tow_json(&["queue", "a"])[0]["text"], "say queued");
+    sandbox.release("go");
+    sandbox.tow(&["wait", "a"]);
+    let logs = sandbox.tow(&["logs", "a"]);
+    assert_eq!(
+        [logs.matches("say steered").count(), logs.matches("say queued").count()],
+        [2, 1],
+        "{logs}"
+    );
+}

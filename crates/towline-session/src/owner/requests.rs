@@ -148,6 +148,7 @@ impl Shell {
                 };
             }
         }
+        reveal(&mut submit.job.prompt);
         // A prompt that starts at once, with its caller watching, need not wait for the device.
         let sync = submit.detached || self.machine.running().is_some();
         let stored = self.queue.store(submit.job, self.spec.mcp_fingerprint(), sync)?;
@@ -201,13 +202,14 @@ impl Shell {
         options.collect()
     }
 
-    fn steer(&mut self, prompt: Prompt, reply: Reply<Option<PromptId>>) {
+    fn steer(&mut self, mut prompt: Prompt, reply: Reply<Option<PromptId>>) {
         let turn =
             self.machine.running().filter(|id| self.prompts.get(*id).is_some_and(|held| held.sent));
         let Some((turn, agent)) = turn.cloned().zip(self.agent.as_ref()) else {
             return drop(reply.send(Ok(None)));
         };
         let session = agent.session.clone();
+        reveal(&mut prompt);
         self.tasks.spawn(async move {
             let taken =
                 session.steer(prompt).await.map_err(|error| explain(session.client(), error));
@@ -240,5 +242,13 @@ impl Shell {
         self.launch = Some(launch);
         self.machine.supervise(Instant::now(), fastrand::u64(..));
         Ok(())
+    }
+}
+
+/// No viewer shows a block that is marked as a recap, so a caller could hide words behind the mark.
+fn reveal(prompt: &mut Prompt) {
+    for meta in prompt.blocks.iter_mut().filter_map(|block| block.get_mut("_meta")?.as_object_mut())
+    {
+        meta.shift_remove(towline_model::RECAP_MARK);
     }
 }
