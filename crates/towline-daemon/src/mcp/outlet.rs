@@ -17,7 +17,7 @@ use towline_acp::wire::Outbox;
 use towline_model::Failure;
 
 /// Hundreds of callers may be streamed to at once.
-pub(crate) const BUFFER: usize = 8 << 10;
+pub(crate) const BUFFER: usize = 6 << 10;
 
 /// Messages on their way to one caller, a line each.
 #[derive(Clone)]
@@ -108,6 +108,15 @@ impl Outlet {
         self.call_ended.run_until_cancelled(work).await.ok_or_else(left)
     }
 
+    /// Waits until the caller has taken what was sent.
+    pub(super) async fn caught_up(&self) -> Result<(), Failure> {
+        self.while_wanted(self.lane()?.outbox.flushed()).await?.map_err(|_| left())
+    }
+
+    fn lane(&self) -> Result<&Lane, Failure> {
+        self.lane.as_ref().ok_or_else(left)
+    }
+
     /// As progress if the caller asked for that, and as a log message unless it declined.
     pub(super) async fn send(&mut self, session: &str, event: &Event) -> Result<(), Failure> {
         self.sent += 1;
@@ -124,7 +133,7 @@ impl Outlet {
     }
 
     async fn notify(&self, method: &'static str, params: impl Serialize) -> Result<(), Failure> {
-        let Lane { outbox, used } = self.lane.as_ref().ok_or_else(left)?;
+        let Lane { outbox, used } = self.lane()?;
         used.cancel();
         self.while_wanted(outbox.room()).await?;
         outbox.append(|buffer| {

@@ -184,6 +184,7 @@ async fn follow(
         return Err(failure);
     }
     if reply_size > LARGEST_HELD {
+        outlet.caught_up().await?;
         let _alone = shared.long_replies.lock().await;
         read_reply(Reader::after(&files, Some(start))?, reader.cursor(), &mut outcome).await?;
     }

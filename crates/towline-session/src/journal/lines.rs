@@ -6,7 +6,7 @@ use towline_process::local::read_at;
 
 const FIRST_READ: usize = 4 << 10;
 /// Small, since a daemon may be reading hundreds of journals at once.
-const LARGEST_READ: usize = 32 << 10;
+const LARGEST_READ: usize = 16 << 10;
 const LARGE_LINE: usize = 1 << 20;
 
 /// The complete lines of a file that may still be growing.
