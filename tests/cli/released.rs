@@ -1,4 +1,4 @@
-//! What released versions stored still opens, whole. `tests/fixtures/make` made the fixtures.
+//! What released versions stored still opens, whole. `tests/fixtures/make` makes a fixture.
 
 use std::io::{BufRead, BufReader};
 
@@ -44,6 +44,21 @@ fn sessions_and_archives_of_format_1() {
         ".",
     ]);
     assert!(elsewhere.ok(&["sessions", "read", "plain"]).contains("spinnaker 漢字"));
+}
+
+/// Its session `waiting` lost its owner while one turn ran and another was queued.
+#[test]
+fn a_queue_that_the_first_release_left() {
+    let sandbox = unpacked("0.1.0.tar.gz");
+    let logs = sandbox.tow(&["logs", "plain"]);
+    assert!(["spinnaker 漢字", "notes", "a.txt"].iter().all(|part| logs.contains(part)), "{logs}");
+    assert!(
+        sandbox
+            .ok(&["prompt", "-s", "waiting", "state"])
+            .contains(r#""session":"sess-2","turn":3"#)
+    );
+    let turns = sandbox.ok(&["sessions", "read", "waiting"]);
+    assert!(turns.contains("say halyard\nhalyard"), "{turns}");
 }
 
 #[test]
