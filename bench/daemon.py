@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from sandbox import Sandbox, proc_mib, require
+from sandbox import Sandbox, proc_mib
+from scratch import require
 from wire import WebSocket
 from workloads import Expected, Figure, Figures, Sampler, Setup, Workload
 

@@ -6,7 +6,8 @@ import time
 from functools import partial
 from typing import Any
 
-from sandbox import Result, Sandbox, cpu_seconds, proc_mib, require
+from sandbox import Result, Sandbox, cpu_seconds, proc_mib
+from scratch import require
 from workloads import Expected, Figure, Figures, Sampler, Setup, Workload, timing
 
 IDLE_SECONDS = 10

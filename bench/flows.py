@@ -5,7 +5,8 @@ import shutil
 from functools import partial
 from typing import Any
 
-from sandbox import Sandbox, require
+from sandbox import Sandbox
+from scratch import require
 from workloads import Figure, Figures, Sampler, Workload, timing
 
 FLOW = """import * as flows from "acpx/flows";

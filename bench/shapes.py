@@ -13,7 +13,8 @@ from typing import Any
 
 from daemon import Daemon, over_acp, over_mcp
 from flows import run_flow
-from sandbox import Sandbox, require
+from sandbox import Sandbox
+from scratch import require
 from tower import ENDED, Tower
 from workloads import (
     Figure,

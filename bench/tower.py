@@ -14,7 +14,8 @@ import uuid
 from functools import partial
 from typing import Any
 
-from sandbox import Sandbox, cpu_seconds, proc_mib, require
+from sandbox import Sandbox, cpu_seconds, proc_mib
+from scratch import require
 from wire import BINARY, WebSocket
 from workloads import Expected, Figure, Figures, Sampler, Workload
 

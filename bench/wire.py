@@ -6,7 +6,7 @@ import socket
 import struct
 from collections.abc import Iterator
 
-from sandbox import require
+from scratch import require
 
 TEXT, BINARY = 1, 2
 
