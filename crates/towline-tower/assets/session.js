@@ -6,6 +6,8 @@ import { Link, call, complain, request } from "./tower.js";
 
 /** Each block makes every later layout dearer. */
 const MOST_ADDED = 2000;
+/** A long block counts as one for each of these. */
+const BLOCK_CHARACTERS = 200;
 
 const page = find("#session", HTMLElement);
 const { id = "", node = "" } = page.dataset;
@@ -39,7 +41,7 @@ function paint(frame) {
   refreshRegions(parse(frame.regions));
   if (blocks && !reloading) {
     const fresh = [...parse(frame.blocks).children];
-    added += fresh.filter((block) => !document.getElementById(block.id)).length;
+    for (const block of fresh) if (!document.getElementById(block.id)) added += Math.ceil(block.textContent.length / BLOCK_CHARACTERS);
     if (added > MOST_ADDED && atEnd && getSelection()?.isCollapsed !== false) return void reloadBlocks(blocks);
     resume = frame.resume;
     if (frame.replaces) arrange(blocks, fresh, (block) => block.id === "earlier" || block.id < frame.replaces);
