@@ -181,6 +181,24 @@ withTower("an open page puts old blocks behind its button, and loses none", asyn
   assert.deepEqual(await tools(), titles);
 });
 
+withTower("a session that ends while its page is being cut back is shown to its end", async ({ page, towline, open, shows }) => {
+  const ended = Promise.withResolvers();
+  page.on("websocket", (socket) => socket.on("framereceived", ({ payload }) => payload.includes('"kind":"terminated"') && ended.resolve()));
+  await open("scripted");
+  const fetched = Promise.withResolvers();
+  await page.route(page.url(), async (route) => {
+    const response = await route.fetch();
+    fetched.resolve();
+    await ended.promise;
+    await route.fulfill({ response });
+  });
+  towline("wait", "a", towline("send", "a", "repeat 100000 words"));
+  await fetched.promise;
+  towline("wait", "a", towline("send", "a", "say farewell"));
+  towline("stop", "a");
+  await shows("farewell", "#blocks > .prose");
+});
+
 withTower("a terminal takes keys, fits the page, and is there after a reload", async ({ page, towline, open, shows, button }) => {
   await open("custom", "--pty", "--", "sh", "-c", "echo ready; exec sh");
   await shows("ready", "#screen");

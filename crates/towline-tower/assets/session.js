@@ -27,8 +27,10 @@ let added = 0;
 let reloading = false;
 
 async function locate() {
-  const [seat, query] = [`/api/runtime/nodes/${node}/agents/${id}`, `?html=true&${resume ? `cursor=${resume}` : "turns=1"}`];
+  const seat = `/api/runtime/nodes/${node}/agents/${id}`;
   const ticket = await call("POST", `${seat}/tickets`).catch(() => undefined);
+  // Only now, since the conversation may have been loaded afresh meanwhile.
+  const query = `?html=true&${resume ? `cursor=${resume}` : "turns=1"}`;
   attached = Boolean(ticket);
   // With its node away there is no ticket, but the history can still be followed.
   return ticket ? `${seat}/attach${query}&ticket=${encodeURIComponent(ticket.token)}` : `${route}/follow${query}`;
@@ -87,7 +89,7 @@ const link = new Link(locate, (frame) => {
     watchingQuestions(() => paint(frame));
     if (frame.replaces && attached) fit?.();
   } else if (frame.kind === "outdated") location.reload();
-  else if (frame.kind === "terminated") link.end();
+  else if (frame.kind === "terminated" && !reloading) link.end();
   else if (frame.kind === "error" && frame.reason !== "SECRET_ROTATED") tell(frame.detail);
 });
 

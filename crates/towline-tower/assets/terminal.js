@@ -30,7 +30,7 @@ function sequenceOf({ key, shiftKey, altKey, ctrlKey }) {
 }
 
 /**
- * Returns what gives the program the size of this terminal.
+ * Returns what gives the program the size of this terminal, on each new link.
  * @param {(message: string | Uint8Array<ArrayBuffer>) => void} send
  */
 export function serveTerminal(send) {
@@ -90,5 +90,9 @@ export function serveTerminal(send) {
   }
   new ResizeObserver(() => modes().cols && fit()).observe(frame);
   keys.focus({ preventScroll: true });
-  return fit;
+  return () => {
+    // What was asked on an earlier link may never have arrived.
+    asked = undefined;
+    fit();
+  };
 }
