@@ -5,10 +5,12 @@
 //! answer; input never is.
 
 use std::process::Stdio;
+use std::time::Duration;
 
 use serde::Deserialize;
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout};
+use tokio::time::timeout;
 use towline_model::Failure;
 use towline_model::terminal::Size;
 use towline_process::Exit;
@@ -17,11 +19,14 @@ use unicode_width::UnicodeWidthStr;
 use super::zellij::{self, ask};
 use super::{Heard, Sink, Source};
 
-const MOST_LOOKS: usize = 12;
+const MOST_LOOKS: u32 = 12;
+/// For the first look's answer. Each further one waits this much longer.
+const LOOK_PATIENCE: Duration = Duration::from_millis(500);
 /// Each is an argument, and the system limits those.
 const LONGEST_PASTE: usize = 100_000;
 const MOST_KEYS: usize = 16 << 10;
 
+#[derive(Clone)]
 pub(super) struct Pane {
     session: String,
     id: u32,
@@ -30,6 +35,9 @@ pub(super) struct Pane {
 pub(super) struct Subscription {
     lines: Lines<BufReader<ChildStdout>>,
     child: Child,
+    pane: Pane,
+    /// Of those before it, how many in a row ended with no drawing.
+    in_vain: u32,
 }
 
 #[derive(Deserialize)]
@@ -48,34 +56,37 @@ struct Update {
 pub(super) async fn open(session: String, id: u32) -> Result<(Subscription, Pane), Failure> {
     let pane = Pane { session, id };
     pane.look().await?.ok_or_else(|| pane.failure("does not exist"))?;
-    let name = pane.name();
-    let args =
-        ["--session", &pane.session, "subscribe", "--pane-id", &name, "--format", "json", "--ansi"];
-    let mut child =
-        zellij::command(&args).stdout(Stdio::piped()).spawn().map_err(zellij::cannot_start)?;
-    let output = child.stdout.take().ok_or_else(|| pane.failure("cannot be read"))?;
-    Ok((Subscription { lines: BufReader::new(output).lines(), child }, pane))
+    Ok((pane.subscribe(0)?, pane))
 }
 
 impl Source for Subscription {
     async fn next(&mut self) -> Heard {
-        while let Ok(Some(line)) = self.lines.next_line().await {
-            let Ok(Update { viewport }) = serde_json::from_str(&line) else { continue };
-            let widths =
-                viewport.iter().map(|row| towline_model::terminal::plain_text(row).width());
-            let small = |count: usize| u16::try_from(count).unwrap_or(u16::MAX);
-            let cols = small(widths.max().unwrap_or(0)).max(Size::USUAL.cols);
-            let size = Size { cols, rows: small(viewport.len()).max(Size::USUAL.rows) };
-            return Heard::Drawing(
-                size,
-                format!("\x1b[m\x1b[H\x1b[2J\x1b[?25l{}", viewport.join("\x1b[m\r\n")),
-            );
+        loop {
+            while let Ok(Some(line)) = self.lines.next_line().await {
+                if let Ok(Update { viewport }) = serde_json::from_str(&line) {
+                    self.in_vain = 0;
+                    return drawing(&viewport);
+                }
+            }
+            let ended = self.child.wait().await.ok().and_then(|status| status.code());
+            // Zellij also ends a subscription, with success, when it confuses it with another client.
+            let Ok(Some(_)) = self.pane.look().await else {
+                return Heard::Ended(Exit { code: ended, signal: None });
+            };
+            match (self.in_vain < MOST_LOOKS).then(|| self.pane.subscribe(self.in_vain + 1)) {
+                Some(Ok(again)) => *self = again,
+                _ => return Heard::Ended(Exit { code: Some(1), signal: None }),
+            }
         }
-        Heard::Ended(Exit {
-            code: self.child.wait().await.ok().and_then(|status| status.code()),
-            signal: None,
-        })
     }
+}
+
+fn drawing(viewport: &[String]) -> Heard {
+    let widths = viewport.iter().map(|row| towline_model::terminal::plain_text(row).width());
+    let small = |count: usize| u16::try_from(count).unwrap_or(u16::MAX);
+    let cols = small(widths.max().unwrap_or(0)).max(Size::USUAL.cols);
+    let size = Size { cols, rows: small(viewport.len()).max(Size::USUAL.rows) };
+    Heard::Drawing(size, format!("\x1b[m\x1b[H\x1b[2J\x1b[?25l{}", viewport.join("\x1b[m\r\n")))
 }
 
 impl Pane {
@@ -91,6 +102,29 @@ impl Pane {
         ))
     }
 
+    fn subscribe(&self, in_vain: u32) -> Result<Subscription, Failure> {
+        let name = self.name();
+        let args = [
+            "--session",
+            &self.session,
+            "subscribe",
+            "--pane-id",
+            &name,
+            "--format",
+            "json",
+            "--ansi",
+        ];
+        let mut child =
+            zellij::command(&args).stdout(Stdio::piped()).spawn().map_err(zellij::cannot_start)?;
+        let output = child.stdout.take().ok_or_else(|| self.failure("cannot be read"))?;
+        Ok(Subscription {
+            lines: BufReader::new(output).lines(),
+            child,
+            pane: self.clone(),
+            in_vain,
+        })
+    }
+
     async fn act(&self, args: &[&str]) -> Result<String, Failure> {
         let answer = ask(&[&["--session", &self.session, "action"], args].concat()).await?;
         answer.map_err(|complaint| self.failure(&format!("is out of reach: {complaint}")))
@@ -98,9 +132,10 @@ impl Pane {
 
     /// Whether its command is running, if it exists.
     async fn look(&self) -> Result<Option<bool>, Failure> {
-        for _ in 0..MOST_LOOKS {
-            if let Ok(panes) =
-                serde_json::from_str::<Vec<Listed>>(&self.act(&["list-panes", "--json"]).await?)
+        for look in 1..=MOST_LOOKS {
+            if let Ok(answer) =
+                timeout(look * LOOK_PATIENCE, self.act(&["list-panes", "--json"])).await
+                && let Ok(panes) = serde_json::from_str::<Vec<Listed>>(&answer?)
             {
                 let ours = panes.iter().find(|pane| pane.id == self.id && !pane.is_plugin);
                 return Ok(ours.map(|pane| !pane.exited && !pane.is_held));

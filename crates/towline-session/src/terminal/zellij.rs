@@ -12,6 +12,8 @@ use towline_process::Keyboard;
 use super::{Guest, Heard, Source, pty};
 
 const PATIENCE: Duration = Duration::from_secs(20);
+/// Each of Zellij's commands first probes for sessions, and on a busy machine may miss one that runs.
+const PROBES: usize = 4;
 /// The first release whose commands can address a pane.
 const WITH_PANES: [u32; 2] = [0, 44];
 
@@ -28,10 +30,28 @@ pub(super) fn cannot_start(error: std::io::Error) -> Failure {
 /// What it prints, or what it complains of.
 pub(super) async fn ask(args: &[&str]) -> Result<Result<String, String>, Failure> {
     let late = |_| Failure::runtime("Zellij did not answer; outcome unknown");
-    let ran =
-        timeout(PATIENCE, command(args).output()).await.map_err(late)?.map_err(cannot_start)?;
-    let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
-    Ok(if ran.status.success() { Ok(text(&ran.stdout)) } else { Err(text(&ran.stderr)) })
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
+    let mut complaint = String::new();
+    for _ in 0..PROBES {
+        let ran =
+            timeout(PATIENCE, command(args).output()).await.map_err(late)?.map_err(cannot_start)?;
+        if ran.status.success() {
+            return Ok(Ok(text(&ran.stdout)));
+        }
+        complaint = text(&ran.stderr);
+        if !found_no_session(&complaint) {
+            break;
+        }
+    }
+    Ok(Err(complaint))
+}
+
+/// Then nothing was sent, so it is safe to try again.
+fn found_no_session(complaint: &str) -> bool {
+    let complaint = complaint.to_lowercase();
+    ["no active", "no session with the name", "' not found"]
+        .iter()
+        .any(|words| complaint.contains(words))
 }
 
 /// Attaching to one that has exited would run its commands again.
@@ -47,7 +67,13 @@ async fn running() -> Result<Vec<String>, Failure> {
 
 /// The running session that is `wanted`; with none, the one called `title`, or the only one.
 async fn choose(wanted: Option<&str>, title: Option<&str>) -> Result<String, Failure> {
-    let running = running().await?;
+    let mut running = Vec::new();
+    for _ in 0..PROBES {
+        running = self::running().await?;
+        if wanted.or(title).is_none_or(|name| running.iter().any(|listed| listed == name)) {
+            break;
+        }
+    }
     let named = running.iter().find(|name| Some(name.as_str()) == wanted.or(title));
     let only = running.first().filter(|_| running.len() == 1 && wanted.is_none());
     named.or(only).cloned().ok_or_else(|| {
@@ -101,6 +127,16 @@ pub(super) struct Client(Option<String>, pty::Program);
 /// Returns once the session is on the screen, since keys before that would be lost.
 pub(super) async fn bridge(session: &str) -> Result<(Client, Keyboard), Failure> {
     choose(Some(session), None).await?;
+    for _ in 1..PROBES {
+        match attach(session).await {
+            Err(failure) if found_no_session(&failure.message) => {}
+            done => return done,
+        }
+    }
+    attach(session).await
+}
+
+async fn attach(session: &str) -> Result<(Client, Keyboard), Failure> {
     // Whatever the user's config says, our leaving must not end their session.
     let words = [ZELLIJ, "attach", session, "options", "--on-force-close", "detach"];
     let (mut client, keyboard) = pty::start(&words.map(str::to_owned))?;
