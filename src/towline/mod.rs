@@ -135,8 +135,7 @@ impl Context {
         if !self.json {
             return self.print(&text());
         }
-        let json = serde_json::to_string(json).map_err(Failure::runtime)?;
-        console::print(&(json + "\n")).map_err(cannot_print).map(|()| 0)
+        console::print_json(json).map_err(cannot_print).map(|()| 0)
     }
 }
 

@@ -124,7 +124,7 @@ async fn the_local_socket_is_private_and_needs_no_token() {
         assert_eq!(mode & 0o777, 0o600, "{name}");
     }
     let socket = sandbox.stored("..").join(towline_acp::daemon::SOCKET);
-    let (reader, writer) = towline_process::local::connect(&socket).unwrap().into_split();
+    let (reader, writer) = towline_process::local::connect(&socket).unwrap();
     let client = Daemon::connect(reader, writer).await.unwrap();
     assert_eq!(client.call(&new_session(&sandbox)).await.unwrap(), "sess-1");
     // When this changes, think whether REVISION must.

@@ -17,7 +17,7 @@ fn live_session() -> (Sandbox, std::path::PathBuf) {
 }
 
 async fn join(socket: &std::path::Path, permissions: Permissions) -> Session {
-    let (reader, writer) = local::connect(socket).unwrap().into_split();
+    let (reader, writer) = local::connect(socket).unwrap();
     let client = Client::builder().permissions(permissions).connect(reader, writer).await.unwrap();
     client.load_session("sess-1").await.unwrap()
 }
@@ -51,7 +51,7 @@ async fn a_client_cancels_its_own_prompt_and_not_the_running_one() {
     let (sandbox, socket) = live_session();
     let running = sandbox.start(&["mark busy ; gate go ; say theirs"]);
     sandbox.reached("busy");
-    let (reader, writer) = local::connect(&socket).unwrap().into_split();
+    let (reader, writer) = local::connect(&socket).unwrap();
     let (peer, mut inbox) = wire::connect(reader, writer, Options::default());
     tokio::spawn(async move { while inbox.next().await.is_ok() {} });
     let prompt = json!({"sessionId": "sess-1", "prompt": [{"type": "text", "text": "say mine"}]});
@@ -65,7 +65,7 @@ async fn a_client_cancels_its_own_prompt_and_not_the_running_one() {
 
 /// The events after `cursor`, up to the next turn's result.
 async fn watch(socket: &std::path::Path, cursor: &Value) -> Vec<Value> {
-    let (reader, writer) = local::connect(socket).unwrap().into_split();
+    let (reader, writer) = local::connect(socket).unwrap();
     let (peer, mut inbox) = wire::connect(reader, writer, Options::default());
     let _reply = peer.start("_towline/watch", json!({"cursor": cursor}), |_| {});
     let mut events: Vec<Value> = Vec::new();

@@ -2,6 +2,9 @@
 "use strict";
 
 const { readSync, writeSync } = require("node:fs");
+const { Socket } = require("node:net");
+const { StringDecoder } = require("node:string_decoder");
+const { setImmediate } = require("node:timers");
 
 /** @typedef {{id?: number, method?: string, params?: any, result?: any, error?: {message: string}}} Message */
 
@@ -16,9 +19,20 @@ class Written {
 /** @param {object} message */
 const line = (message) => `${JSON.stringify({ jsonrpc: "2.0", ...message })}\n`;
 
+/** The runner's next call mostly follows an answer within this many seconds. */
+const MOMENT = 150e-6;
+let awakeUntil = 0;
+
+/** Keeps the event loop turning for a moment, since being woken takes longer than a quick step does. */
+function stayAwake() {
+  const turn = () => (process.uptime() < awakeUntil ? setImmediate(turn) : (awakeUntil = 0));
+  if (awakeUntil === 0) setImmediate(turn);
+  awakeUntil = process.uptime() + MOMENT;
+}
+
 /** The runner's calls, which may overlap, and ours to it. */
 class Channel {
-  #socket = new (require("node:net").Socket)({ fd: 3 });
+  #socket;
   /** @type {Map<number | undefined, (message: Message) => void>} */
   #open = new Map();
   #sent = 0;
@@ -28,13 +42,17 @@ class Channel {
   /** @param {Record<string, (params: any) => unknown>} methods */
   constructor(methods) {
     this.#methods = methods;
+    const [buffer, decoder] = [Buffer.allocUnsafe(1 << 16), new StringDecoder()];
     let unread = "";
-    this.#socket.setEncoding("utf8").on("data", (/** @type {string} */ text) => {
-      const lines = text.split("\n");
+    /** @param {number} count */
+    const callback = (count) => {
+      const lines = decoder.write(buffer.subarray(0, count)).split("\n");
       lines[0] = unread + lines[0];
       unread = lines.pop() ?? "";
       for (const whole of lines) void this.#take(JSON.parse(whole));
-    });
+      return true;
+    };
+    this.#socket = new Socket({ fd: 3, onread: { buffer, callback } });
     this.#socket.on("error", () => {}).on("close", () => this.#left || process.exit(1));
   }
 
@@ -48,6 +66,7 @@ class Channel {
       const result = await this.#methods[method]?.(params);
       const text = result instanceof Written ? result.text : JSON.stringify(result ?? null);
       this.#socket.write(`{"jsonrpc":"2.0","id":${id},"result":${text}}\n`);
+      stayAwake();
     } catch (error) {
       this.#socket.write(line({ id, error: { code: -32603, message: describe(error) } }));
     }

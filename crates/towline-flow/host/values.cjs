@@ -72,6 +72,9 @@ function changedVariables(/** @type {NodeJS.ProcessEnv} */ before) {
   return Object.fromEntries(changed.map((name) => [name, now[name] ?? null]));
 }
 
+/** In milliseconds. `performance` takes several of them to load. */
+const clock = () => process.uptime() * 1000;
+
 /** Finds what callbacks have changed in place. That takes reading every output, so it is rationed. */
 class Watch {
   /** Looking takes at most one part in this many of the time, once this many milliseconds have been spent. */
@@ -81,7 +84,7 @@ class Watch {
   /** @type {Map<string | null, string>} As the runner has each output, and under null the input. */
   #known = new Map();
   #variables = { ...process.env };
-  #start = performance.now();
+  #start = clock();
   #spent = 0;
 
   /**
@@ -99,7 +102,7 @@ class Watch {
    * @param {boolean} insist
    */
   look({ input, outputs }, replaced, insist) {
-    const start = performance.now();
+    const start = clock();
     if (!insist && this.#spent > Watch.#ALLOWANCE + (start - this.#start) / Watch.#THRIFT) return "null";
     /** @type {(whose: string | null, value: unknown) => string | undefined} */
     const change = (whose, value) => {
@@ -114,7 +117,7 @@ class Watch {
     });
     const variables = Object.entries(changedVariables(this.#variables)).flatMap(([name, value]) => (value === null ? [] : [name]));
     const changes = `{"outputs":{${changed}},"input":${change(null, input) ?? null},"variables":${JSON.stringify(variables)}}`;
-    this.#spent += performance.now() - start;
+    this.#spent += clock() - start;
     return changes;
   }
 }

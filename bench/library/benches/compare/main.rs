@@ -1,6 +1,6 @@
 //! Compares `towline-acp` with the official Rust SDK.
 //!
-//! `cargo bench -p towline-bench-library [-- --check]`
+//! `cargo bench -p towline-bench-library -- [--check] [PART_OF_A_NAME]`
 //!
 //! - Both run on a single-threaded Tokio runtime, against the same peer over the same transport.
 //! - Rounds alternate, and the median is shown. Connecting is not timed.
@@ -42,14 +42,16 @@ fn main() -> Result<ExitCode> {
     let peer = Peer::build()?;
     let mut missed = Vec::new();
     println!("{:<40}{:>12}{:>14}{:>8}", "", "towline-acp", "official SDK", "ratio");
-    for (name, side, workload, target) in ROWS {
+    let wanted = arguments.iter().find(|argument| !argument.starts_with('-'));
+    let is_wanted = |name: &str| wanted.is_none_or(|part| name.contains(part));
+    for (name, side, workload, target) in ROWS.into_iter().filter(|row| is_wanted(row.0)) {
         let [ours, sdk] = median_rates([Library::Ours, Library::Sdk], &peer, side, workload)?;
         println!("{name:<40}{ours:>12.0}{sdk:>14.0}{:>7.1}x", ours / sdk);
         if ours / sdk < target {
             missed.push(format!("{name} is under {target}x"));
         }
     }
-    if !memory::compare()? {
+    if is_wanted("stalled") && !memory::compare()? {
         missed.push("memory was not shown to be flat".to_owned());
     }
     let [most] = median_rates([Library::None], &peer, Side::Client, Workload::Prompts(5_000))?;

@@ -129,6 +129,10 @@ impl Inbox {
         if self.read_after_death > MOST_AFTER_DEATH {
             return Err(Closed::Ended);
         }
+        if self.lines.came_up_short() {
+            // This read will likely find nothing, so what the last one set off goes first.
+            tokio::task::yield_now().await;
+        }
         let since = std::time::Instant::now();
         let count = {
             let dry = async {
@@ -146,7 +150,7 @@ impl Inbox {
             }
         };
         shared.caught_up.send_replace(false);
-        self.eagerness.input_came(since);
+        self.eagerness.input_came(since.elapsed());
         self.arrived = Instant::now();
         *shared.last_read.lock() = self.arrived;
         if self.writer_gone.is_cancelled() {

@@ -13,6 +13,7 @@ pub(super) struct Lines {
     /// Grows while reads come back full, so that an idle connection holds little.
     read_size: usize,
     largest_read: usize,
+    came_up_short: bool,
 }
 
 impl Lines {
@@ -23,6 +24,7 @@ impl Lines {
             limit,
             read_size: SMALLEST_READ,
             largest_read: largest_read.max(SMALLEST_READ),
+            came_up_short: false,
         }
     }
 
@@ -61,8 +63,14 @@ impl Lines {
         &mut self.buffer
     }
 
+    /// Whether the last read brought so little that it will have emptied the stream.
+    pub(super) fn came_up_short(&self) -> bool {
+        self.came_up_short
+    }
+
     /// The `count` bytes that were just read into [`space`](Self::space).
     pub(super) fn filled(&mut self, count: usize) -> &[u8] {
+        self.came_up_short = count < SMALLEST_READ;
         if count >= self.read_size {
             self.read_size = (self.read_size * 2).min(self.largest_read);
         }

@@ -94,8 +94,7 @@ fn install(home: &Home) -> Result<PathBuf> {
 
 fn channel() -> std::io::Result<((Peer, Inbox), std::os::fd::OwnedFd)> {
     let (ours, theirs) = UnixStream::pair()?;
-    ours.set_nonblocking(true)?;
-    let (reader, writer) = tokio::net::UnixStream::from_std(ours)?.into_split();
+    let (reader, writer) = towline_process::local::halves(ours)?;
     Ok((
         wire::connect(
             reader,

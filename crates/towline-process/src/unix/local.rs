@@ -8,6 +8,8 @@ use std::path::Path;
 
 pub use tokio::net::{UnixListener as Listener, UnixStream as Stream};
 
+pub use super::halves::{Incoming, Outgoing, halves};
+
 /// The shortest limit among the systems that we run on.
 const LONGEST_SOCKET_PATH: usize = 100;
 
@@ -61,10 +63,8 @@ pub fn listen(path: &Path) -> io::Result<Listener> {
 }
 
 /// Connects to a socket made by [`listen`].
-pub fn connect(path: &Path) -> io::Result<Stream> {
-    let stream = by_short_path(path, |path| net::UnixStream::connect(path))?;
-    stream.set_nonblocking(true)?;
-    Stream::from_std(stream)
+pub fn connect(path: &Path) -> io::Result<(Incoming, Outgoing)> {
+    halves(by_short_path(path, |path| net::UnixStream::connect(path))?)
 }
 
 fn by_short_path<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {

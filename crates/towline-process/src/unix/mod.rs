@@ -1,4 +1,5 @@
 mod guard;
+mod halves;
 mod leader;
 mod lineage;
 pub mod local;

@@ -10,7 +10,7 @@ use towline_acp::schema::McpServer;
 use towline_acp::wire::{self, Inbox, Peer};
 use towline_acp::{Mode, Prompt, RpcError, Rules};
 use towline_model::{Code, Decision, Failure, Origin};
-use towline_process::local::Stream;
+use towline_process::local::{Incoming, Outgoing};
 
 use super::Birth;
 use crate::AgentSetup;
@@ -262,8 +262,7 @@ pub struct Changed {
 }
 
 /// Either end of an owner's socket.
-pub(crate) fn connect(stream: Stream) -> (Peer, Inbox) {
-    let (reader, writer) = stream.into_split();
+pub(crate) fn connect((reader, writer): (Incoming, Outgoing)) -> (Peer, Inbox) {
     let options =
         wire::Options { frame_limit: LARGEST_FRAME, buffer: BUFFER, ..wire::Options::default() };
     wire::connect(reader, writer, options)

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use towline_acp::RpcError;
 use towline_acp::wire::{self, Frame, Kind, Peer, Tap, Workers};
 use towline_process::Lineage;
-use towline_process::local::Stream;
+use towline_process::local::{Stream, halves};
 
 use super::feed::Feed;
 use super::hook::Hook;
@@ -67,7 +67,9 @@ pub(super) async fn client(stream: Stream, lobby: Arc<Lobby>, leaving: Cancellat
     let Ok(credentials) = stream.peer_cred() else { return };
     let pid = credentials.pid().and_then(|pid| u32::try_from(pid).ok()).filter(|pid| *pid > 0);
     let recorder = Arc::clone(&lobby.recorder);
-    let (peer, mut inbox) = protocol::connect(stream);
+    let Ok((peer, mut inbox)) = stream.into_std().and_then(halves).map(protocol::connect) else {
+        return;
+    };
     peer.set_tap(Some(Arc::new(Doorman {
         outbox: peer.outbox().clone(),
         id: recorder.files().id().to_owned(),

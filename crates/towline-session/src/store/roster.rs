@@ -3,8 +3,9 @@
 //! The file is only a cache: a line counts while its record is the very file that it was made from.
 
 use std::collections::HashMap;
-use std::fs;
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use towline_model::time_text;
@@ -72,25 +73,23 @@ impl Store {
     pub fn summaries(&self, with_work: bool) -> Result<Listing<Summary>, StoreError> {
         let path = self.home.own("index").join("roster");
         let versions = || {
-            let records = self.record_entries()?.into_iter();
-            let dated = records.filter_map(|(stem, entry)| {
-                Some((super::index::id_of(&stem), file_version(&entry.metadata().ok()?)))
+            let dated = in_parallel(&self.record_entries()?, |(stem, entry)| {
+                Some((super::index::id_of(stem), file_version(&entry.metadata().ok()?)))
             });
-            Ok::<Vec<_>, StoreError>(dated.collect())
+            Ok::<HashMap<_, _>, StoreError>(dated.into_iter().flatten().collect())
         };
-        let (versions, mut known) = std::thread::scope(|scope| {
-            let known = scope.spawn(|| read_lines(&fs::read_to_string(&path).unwrap_or_default()));
+        let (versions, mut sessions) = std::thread::scope(|scope| {
+            let known = scope.spawn(|| read_lines(&path));
             (versions(), known.join().unwrap_or_default())
         });
-        let (mut sessions, mut stale) = (Vec::with_capacity(known.len()), Vec::new());
-        for (id, version) in versions? {
-            match known.remove(&id) {
-                Some(line) if line.version == version && (line.work.is_some() || !with_work) => {
-                    sessions.push(line)
-                }
-                _ => stale.push((id, version)),
-            }
-        }
+        let (mut unknown, mut any_gone) = (versions?, false);
+        sessions.retain(|line| {
+            let version = unknown.get(&line.id);
+            any_gone |= version.is_none();
+            let holds = version == Some(&line.version) && (line.work.is_some() || !with_work);
+            holds && unknown.remove(&line.id).is_some()
+        });
+        let stale = Vec::from_iter(unknown);
         let fresh = in_parallel(&stale, |(id, version)| {
             let files = self.files(id);
             let Some(head) = files.head()? else { return Ok(None) };
@@ -106,16 +105,18 @@ impl Store {
                 None
             }));
         }
-        if stale.len() >= STALE_LINES || !known.is_empty() {
+        // The file is kept in this order, which leaves little to do.
+        sessions.sort_by(|a, b| b.last_used_at.cmp(&a.last_used_at).then_with(|| a.id.cmp(&b.id)));
+        if stale.len() >= STALE_LINES || any_gone {
             let lines = sessions.iter().filter_map(|line| serde_json::to_string(line).ok());
             let _ = write_private(&path, lines.collect::<Vec<_>>().join("\n").as_bytes());
         }
-        sessions.sort_by_cached_key(|line| std::cmp::Reverse(line.last_used_at.clone()));
         Ok(Listing { sessions, unreadable })
     }
 }
 
-fn read_lines(text: &str) -> HashMap<String, Summary> {
-    let lines = text.lines().filter_map(|line| serde_json::from_str::<Summary>(line).ok());
-    lines.map(|line| (line.id.clone(), line)).collect()
+fn read_lines(path: &Path) -> Vec<Summary> {
+    let Ok(file) = File::open(path) else { return Vec::new() };
+    let lines = BufReader::with_capacity(64 << 10, file).lines().map_while(Result::ok);
+    lines.filter_map(|line| serde_json::from_str(&line).ok()).collect()
 }
