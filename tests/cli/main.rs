@@ -13,6 +13,7 @@ mod flows;
 mod history;
 mod instances;
 mod mcp;
+mod pane;
 mod pty;
 mod queue;
 mod released;

@@ -69,14 +69,20 @@ impl Source for Subscription {
                 }
             }
             let ended = self.child.wait().await.ok().and_then(|status| status.code());
-            // Zellij also ends a subscription, with success, when it confuses it with another client.
-            let Ok(Some(_)) = self.pane.look().await else {
-                return Heard::Ended(Exit { code: ended, signal: None });
+            // On a busy machine Zellij also ends, with success, a subscription to a pane that is open.
+            let code = match self.pane.look().await {
+                Ok(None) => ended,
+                Err(_) if zellij::has_ended(&self.pane.session).await => ended,
+                Ok(Some(_)) if self.in_vain < MOST_LOOKS => {
+                    if let Ok(again) = self.pane.subscribe(self.in_vain + 1) {
+                        *self = again;
+                        continue;
+                    }
+                    Some(1)
+                }
+                Ok(Some(_)) | Err(_) => Some(1),
             };
-            match (self.in_vain < MOST_LOOKS).then(|| self.pane.subscribe(self.in_vain + 1)) {
-                Some(Ok(again)) => *self = again,
-                _ => return Heard::Ended(Exit { code: Some(1), signal: None }),
-            }
+            return Heard::Ended(Exit { code, signal: None });
         }
     }
 }

@@ -27,23 +27,31 @@ pub(super) fn cannot_start(error: std::io::Error) -> Failure {
     Failure::runtime(format_args!("Cannot run `zellij`, which must be on PATH: {error}"))
 }
 
-/// What it prints, or what it complains of.
-pub(super) async fn ask(args: &[&str]) -> Result<Result<String, String>, Failure> {
-    let late = |_| Failure::runtime("Zellij did not answer; outcome unknown");
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
-    let mut complaint = String::new();
-    for _ in 0..PROBES {
-        let ran =
-            timeout(PATIENCE, command(args).output()).await.map_err(late)?.map_err(cannot_start)?;
-        if ran.status.success() {
-            return Ok(Ok(text(&ran.stdout)));
-        }
-        complaint = text(&ran.stderr);
-        if !found_no_session(&complaint) {
-            break;
+/// Repeats `attempt` while it may only have `overlooked` a session.
+async fn insist<T, F: Future<Output = T>>(
+    attempt: impl Fn() -> F,
+    overlooked: impl Fn(&T) -> bool,
+) -> T {
+    for _ in 1..PROBES {
+        let outcome = attempt().await;
+        if !overlooked(&outcome) {
+            return outcome;
         }
     }
-    Ok(Err(complaint))
+    attempt().await
+}
+
+/// What it prints, or what it complains of.
+pub(super) async fn ask(args: &[&str]) -> Result<Result<String, String>, Failure> {
+    insist(|| ask_once(args), |said| matches!(said, Ok(Err(text)) if found_no_session(text))).await
+}
+
+async fn ask_once(args: &[&str]) -> Result<Result<String, String>, Failure> {
+    let late = |_| Failure::runtime("Zellij did not answer; outcome unknown");
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
+    let ran =
+        timeout(PATIENCE, command(args).output()).await.map_err(late)?.map_err(cannot_start)?;
+    Ok(if ran.status.success() { Ok(text(&ran.stdout)) } else { Err(text(&ran.stderr)) })
 }
 
 /// Then nothing was sent, so it is safe to try again.
@@ -54,26 +62,27 @@ fn found_no_session(complaint: &str) -> bool {
         .any(|words| complaint.contains(words))
 }
 
-/// Attaching to one that has exited would run its commands again.
-async fn running() -> Result<Vec<String>, Failure> {
-    // With none, it fails.
-    let listed = ask(&["list-sessions", "--no-formatting"]).await?.unwrap_or_default();
-    let sessions = listed.lines().filter_map(|line| line.rsplit_once(" [Created "));
-    Ok(sessions
-        .filter(|(_, about)| !about.contains("EXITED"))
-        .map(|(name, _)| name.into())
-        .collect())
+/// The sessions that are running. Attaching to one that has exited would run its commands again.
+async fn running(sought: Option<&str>) -> Result<Vec<String>, Failure> {
+    let list = || async {
+        // With none, it fails.
+        let listed = ask_once(&["list-sessions", "--no-formatting"]).await?.unwrap_or_default();
+        let sessions = listed.lines().filter_map(|line| line.rsplit_once(" [Created "));
+        let running = sessions.filter(|(_, about)| !about.contains("EXITED"));
+        Ok(running.map(|(name, _)| name.to_owned()).collect())
+    };
+    let lacks = |names: &Vec<String>| !names.iter().any(|name| sought.is_none_or(|s| s == name));
+    insist(list, |listed| listed.as_ref().is_ok_and(lacks)).await
+}
+
+/// Whether Zellij says that it is not running.
+pub(super) async fn has_ended(session: &str) -> bool {
+    running(Some(session)).await.is_ok_and(|names| names.iter().all(|name| name != session))
 }
 
 /// The running session that is `wanted`; with none, the one called `title`, or the only one.
 async fn choose(wanted: Option<&str>, title: Option<&str>) -> Result<String, Failure> {
-    let mut running = Vec::new();
-    for _ in 0..PROBES {
-        running = self::running().await?;
-        if wanted.or(title).is_none_or(|name| running.iter().any(|listed| listed == name)) {
-            break;
-        }
-    }
+    let running = running(wanted.or(title)).await?;
     let named = running.iter().find(|name| Some(name.as_str()) == wanted.or(title));
     let only = running.first().filter(|_| running.len() == 1 && wanted.is_none());
     named.or(only).cloned().ok_or_else(|| {
@@ -127,13 +136,8 @@ pub(super) struct Client(Option<String>, pty::Program);
 /// Returns once the session is on the screen, since keys before that would be lost.
 pub(super) async fn bridge(session: &str) -> Result<(Client, Keyboard), Failure> {
     choose(Some(session), None).await?;
-    for _ in 1..PROBES {
-        match attach(session).await {
-            Err(failure) if found_no_session(&failure.message) => {}
-            done => return done,
-        }
-    }
-    attach(session).await
+    let overlooked = |failure: &Failure| found_no_session(&failure.message);
+    insist(|| attach(session), |attached| attached.as_ref().is_err_and(overlooked)).await
 }
 
 async fn attach(session: &str) -> Result<(Client, Keyboard), Failure> {
