@@ -27,6 +27,8 @@ use towline_session::{Host, Limits};
 
 /// The largest message that a caller may send.
 const LARGEST_MESSAGE: usize = 8 << 20;
+/// For each caller on any transport. Small, since hundreds may be streamed to at once.
+const BUFFER: usize = 6 << 10;
 /// For each of the local socket and the port.
 const MOST_CONNECTIONS: usize = 1024;
 

@@ -14,8 +14,7 @@ use towline_session::Gateway;
 
 use super::guard::{self, Guard};
 use super::{sse, streamable};
-use crate::mcp::{self, BUFFER};
-use crate::{LARGEST_MESSAGE, Shared};
+use crate::{BUFFER, LARGEST_MESSAGE, Shared, mcp};
 
 pub(super) struct Site {
     pub(super) shared: Arc<Shared>,

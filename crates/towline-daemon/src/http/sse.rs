@@ -15,7 +15,7 @@ use tokio_util::sync::DropGuard;
 use towline_acp::json::JsonBuf;
 
 use super::routes::Site;
-use crate::mcp::{self, BUFFER};
+use crate::{BUFFER, mcp};
 
 type Input = Arc<tokio::sync::Mutex<WriteHalf<DuplexStream>>>;
 

@@ -12,8 +12,8 @@ use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use tokio_util::sync::CancellationToken;
 
 use super::sse;
-use crate::mcp::{BUFFER, Lane, Tools};
-use crate::{LARGEST_MESSAGE, Shared};
+use crate::mcp::{Lane, Tools};
+use crate::{BUFFER, LARGEST_MESSAGE, Shared};
 
 pub(super) type Service = StreamableHttpService<Tools, NeverSessionManager>;
 

@@ -2,6 +2,7 @@
 
 mod catalogue;
 mod events;
+mod lane;
 mod outlet;
 mod request;
 mod sessions;
@@ -11,8 +12,8 @@ mod turns;
 use std::sync::Arc;
 
 pub use catalogue::version;
+pub(crate) use lane::Lane;
 use outlet::Outlet;
-pub(crate) use outlet::{BUFFER, Lane};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult,
     PaginatedRequestParams, ServerConfig,
@@ -113,7 +114,9 @@ impl ServerHandler for Tools {
             return Err(ErrorData::invalid_params(format!("there is no tool {name:?}"), None));
         };
         shared.trace(format_args!("{name} is called"));
-        let (busy, outlet) = (shared.activity.begin(), Outlet::new(context, self.lane.as_ref()));
+        let outlet = Outlet::new(context, self.lane.as_ref())
+            .ok_or_else(|| ErrorData::internal_error("the call came by no transport", None))?;
+        let busy = shared.activity.begin();
         // A task, so that what was admitted is finished even if its caller leaves.
         let calling = tokio::spawn(async move {
             let _busy = busy;

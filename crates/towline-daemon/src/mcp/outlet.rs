@@ -1,53 +1,20 @@
 //! Notifications go straight into a caller's outbox. Through rmcp, each would cost a tree of values,
 //! a task and a write.
 
-use std::io;
-
 use axum::http::request::Parts;
-use bytes::Bytes;
 use rmcp::RoleServer;
 use rmcp::service::RequestContext;
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::io::AsyncWrite;
-use tokio_util::io::{CopyToBytes, SinkWriter};
 use tokio_util::sync::CancellationToken;
 use towline_acp::daemon::{Event, marks};
-use towline_acp::wire::Outbox;
 use towline_model::Failure;
 
-/// Hundreds of callers may be streamed to at once.
-pub(crate) const BUFFER: usize = 6 << 10;
-
-/// Messages on their way to one caller, a line each.
-#[derive(Clone)]
-pub(crate) struct Lane {
-    pub(crate) outbox: Outbox,
-    /// Cancelled by the first notification.
-    pub(crate) used: CancellationToken,
-}
-
-impl Lane {
-    /// With the future that empties it into `writer`.
-    pub(crate) fn new(writer: impl AsyncWrite + Unpin) -> (Self, impl Future<Output = ()>) {
-        let (outbox, drain) = Outbox::with_room(writer, BUFFER);
-        (Self { outbox, used: CancellationToken::new() }, drain)
-    }
-
-    /// For rmcp's own messages. It offers whole lines and this takes all, so none is split.
-    pub(super) fn writer(&self) -> impl AsyncWrite + Send + Unpin + use<> {
-        let sink = futures_util::sink::unfold(self.outbox.clone(), async |outbox, lines: Bytes| {
-            outbox.room().await;
-            outbox.push_line(&lines.slice_ref(lines.trim_ascii_end()));
-            io::Result::Ok(outbox)
-        });
-        SinkWriter::new(CopyToBytes::new(Box::pin(sink)))
-    }
-}
+use super::Lane;
 
 /// The way to a caller while its call is open.
 pub(super) struct Outlet {
-    lane: Option<Lane>,
+    lane: Lane,
     call_ended: CancellationToken,
     progress_token: Option<Value>,
     logs: bool,
@@ -89,15 +56,15 @@ fn left() -> Failure {
 
 impl Outlet {
     /// A call over streamable HTTP has no connection's `lane`, and brings its own.
-    pub(super) fn new(context: RequestContext<RoleServer>, lane: Option<&Lane>) -> Self {
+    pub(super) fn new(context: RequestContext<RoleServer>, lane: Option<&Lane>) -> Option<Self> {
         let meta = json!(context.meta);
-        Self {
-            lane: lane.or_else(|| context.extensions.get::<Parts>()?.extensions.get()).cloned(),
+        Some(Self {
+            lane: lane.or_else(|| context.extensions.get::<Parts>()?.extensions.get())?.clone(),
             call_ended: context.ct,
             progress_token: meta.get("progressToken").cloned(),
             logs: meta[marks::NO_LOGS] != true,
             sent: 0,
-        }
+        })
     }
 
     /// Awaits `work`, unless the caller leaves first.
@@ -110,11 +77,7 @@ impl Outlet {
 
     /// Waits until the caller has taken what was sent.
     pub(super) async fn caught_up(&self) -> Result<(), Failure> {
-        self.while_wanted(self.lane()?.outbox.flushed()).await?.map_err(|_| left())
-    }
-
-    fn lane(&self) -> Result<&Lane, Failure> {
-        self.lane.as_ref().ok_or_else(left)
+        self.while_wanted(self.lane.outbox.flushed()).await?.map_err(|_| left())
     }
 
     /// As progress if the caller asked for that, and as a log message unless it declined.
@@ -133,7 +96,7 @@ impl Outlet {
     }
 
     async fn notify(&self, method: &'static str, params: impl Serialize) -> Result<(), Failure> {
-        let Lane { outbox, used } = self.lane()?;
+        let Lane { outbox, used } = &self.lane;
         used.cancel();
         self.while_wanted(outbox.room()).await?;
         outbox.append(|buffer| {
