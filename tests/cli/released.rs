@@ -1,4 +1,4 @@
-//! What released versions stored still opens, whole. `tests/fixtures/make` makes a fixture.
+//! What released versions stored still opens, whole. The scripts in `tests/fixtures` make the fixtures.
 
 use std::io::{BufRead, BufReader};
 
