@@ -7,7 +7,7 @@ import socket
 import statistics
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -30,6 +30,15 @@ class Daemon:
         assert self.process.stderr
         self.port = int(self.process.stderr.readline().rpartition(b":")[2])
         self.bearer = "Bearer " + box.run([program, "--print-token"]).stdout.decode().strip()
+
+    def ask(self, verb: str, path: str, body: bytes | None = None) -> http.client.HTTPResponse:
+        web = http.client.HTTPConnection("127.0.0.1", self.port, timeout=self.box.timeout)
+        web.request(verb, path, body, self.headers())
+        return web.getresponse()
+
+    def headers(self) -> dict[str, str]:
+        return {"Authorization": self.bearer, "Content-Type": "application/json",
+                "Accept": "application/json, text/event-stream"}
 
     def peak(self) -> Figure:
         return Figure(proc_mib(self.process.pid, "status", b"VmHWM:"), "MiB")
@@ -87,10 +96,11 @@ class Link(WebSocket):
             pass
         return next(message["result"] for message in self.messages() if "result" in message)
 
-    def updates(self) -> list[Json]:
-        """Those of ACP, and those in MCP's log messages."""
-        told = (message.get("params", {}) for message in self.messages())
-        return [update for params in told if (update := params.get("data", params).get("update"))]
+
+def updates_among(messages: Iterable[Json]) -> list[Json]:
+    """Those of ACP, and those in MCP's log messages."""
+    told = (message.get("params", {}) for message in messages)
+    return [update for params in told if (update := params.get("data", params).get("update"))]
 
 
 def over_acp(daemon: Daemon) -> tuple[Link, Callable[[str], None]]:
@@ -126,11 +136,9 @@ def calls(box: Sandbox) -> Sampler:
     [lease] = (box.home / ".acpx/queues").glob("*.lock")
     ping = tool("runPrompt", sessionId=session, text="ping")
     web = http.client.HTTPConnection("127.0.0.1", daemon.port)
-    headers = {"Authorization": daemon.bearer, "Content-Type": "application/json",
-               "Accept": "application/json, text/event-stream"}
 
     def post() -> bytes:
-        web.request("POST", "/mcp", request("tools/call", ping), headers)
+        web.request("POST", "/mcp", request("tools/call", ping), daemon.headers())
         return web.getresponse().read()
 
     def median(call: Callable[[], object]) -> float:
@@ -177,8 +185,53 @@ def streams(open_one: Opener, count: int, prompt: str, box: Sandbox) -> Sampler:
                     if key.data.take_in():
                         selector.unregister(key.fileobj)
         wall = time.perf_counter() - start
-        require(all(link.updates() == expected for link, _ in links), "updates are missing, changed or repeated")
+        require(all(updates_among(link.messages()) == expected for link, _ in links), "updates are missing, changed or repeated")
         return {"rate": Figure(count * len(expected) / wall / 1000, "k/s"), "peak": daemon.peak()}
+
+    return sample
+
+
+# Sends a request, and gives the body of the answer or of the events up to it.
+Exchange = Callable[[str, Json], bytes]
+
+
+def by_post(daemon: Daemon) -> Exchange:
+    return lambda method, params: daemon.ask("POST", "/mcp", request(method, params)).read()
+
+
+def by_sse(daemon: Daemon) -> Exchange:
+    events = daemon.ask("GET", "/sse")
+    address = next(line for line in events if line.startswith(b"data:")).split()[1].decode()
+
+    def exchange(method: str, params: Json) -> bytes:
+        daemon.ask("POST", address, request(method, params)).read()
+        reads, answered = [b""], False
+        while not (answered and reads[-1].endswith(b"\n\n")):
+            reads.append(events.read1())
+            require(reads[-1], "the stream was closed")
+            answered |= ANSWER in reads[-2][-len(ANSWER):] + reads[-1]
+        return b"".join(reads)
+
+    return exchange
+
+
+def messages_in(body: bytes) -> list[Json]:
+    lines = (line.removeprefix(b"data: ") for line in body.split(b"\n"))
+    return [json.loads(line) for line in lines if line.startswith(b"{")]
+
+
+def event_stream(way: Callable[[Daemon], Exchange], prompt: str, box: Sandbox) -> Sampler:
+    daemon, expected = Daemon(box), Expected(box, prompt).updates
+    exchange = way(daemon)
+    exchange("initialize", HELLO)
+    session = messages_in(exchange("tools/call", new_session(daemon)))[-1]["result"]["content"][0]["text"]
+
+    def sample() -> Figures:
+        start = time.perf_counter()
+        body = exchange("tools/call", tool("runPrompt", sessionId=session, text=prompt))
+        wall = time.perf_counter() - start
+        require(updates_among(messages_in(body)) == expected, "updates are missing, changed or repeated")
+        return {"rate": Figure(len(expected) / wall / 1000, "k/s"), "peak": daemon.peak()}
 
     return sample
 
@@ -189,6 +242,8 @@ def workloads(quick: bool) -> list[Workload]:
         "acpxd-call": calls,
         f"acpxd-acp-{chunks // 1000}k": partial(streams, over_acp, 1, f"stream {chunks} 64"),
         "acpxd-mcp-10k": partial(streams, over_mcp, 1, "stream 10000 64"),
+        "acpxd-post-10k": partial(event_stream, by_post, "stream 10000 64"),
+        "acpxd-sse-10k": partial(event_stream, by_sse, "stream 10000 64"),
         f"acpxd-acp-x{sessions}": partial(streams, over_acp, sessions, "stream 5000 64"),
         f"acpxd-mcp-x{sessions}": partial(streams, over_mcp, sessions, "stream 2000 64"),
     }

@@ -1,4 +1,4 @@
-"""A throwaway HOME and the processes started in it (Linux only). The stress suite uses it too."""
+"""A throwaway HOME and the processes started in it (Linux only). The suites use it too."""
 
 import contextlib
 import hashlib
@@ -33,9 +33,9 @@ def proc_file(pid: int, name: str) -> bytes:
 class Scratch:
     """Everything started with `env` inherits a unique marker, by which it is found and ended."""
 
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, prefix: str, project: str = "project") -> None:
         self.root = Path(tempfile.mkdtemp(prefix=prefix)).resolve()
-        self.home, self.cwd, self.tmp = (self.root / name for name in ("home", "project", "tmp"))
+        self.home, self.cwd, self.tmp = (self.root / name for name in ("home", project, "tmp"))
         for folder in (self.home, self.cwd, self.tmp):
             folder.mkdir(mode=0o700)
         self.env = {

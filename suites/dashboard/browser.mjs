@@ -11,6 +11,11 @@ export function towlineIn(cwd, env) {
   return (...args) => execFileSync("towline", args, { cwd, env, timeout: 120_000, stdio: "pipe" }).toString().trim();
 }
 
+/** Waits until the page has been painted. */
+export function painted(page) {
+  return page.evaluate(() => new Promise((done) => requestAnimationFrame(() => setTimeout(done))));
+}
+
 /** Collects what no page may do. Failed requests are left out, since tests stop the tower. */
 export function faultsOf(page, origin) {
   const faults = [];

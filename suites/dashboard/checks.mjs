@@ -4,7 +4,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { after, test } from "node:test";
 
-import { faultsOf, launch, towlineIn } from "./browser.mjs";
+import { faultsOf, launch, painted, towlineIn } from "./browser.mjs";
 
 const browser = await launch();
 after(() => browser.close());
@@ -213,7 +213,7 @@ withTower("a terminal takes keys, fits the page, and is there after a reload", a
   const resize = async (height) => {
     await page.setViewportSize({ width: 390, height });
     await page.waitForFunction((wanted) => innerHeight === wanted, height);
-    await page.evaluate(() => new Promise((painted) => requestAnimationFrame(() => setTimeout(painted))));
+    await painted(page);
   };
   // A phone's keyboard takes some of the height while the narrowing is still on its way.
   const [{ pid }] = JSON.parse(towline("ps", "--json"));

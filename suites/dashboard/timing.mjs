@@ -4,7 +4,7 @@ import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 
-import { launch, towlineIn } from "./browser.mjs";
+import { launch, painted, towlineIn } from "./browser.mjs";
 
 const home = mkdtempSync(join(tmpdir(), "timing-"));
 const towline = towlineIn(home, { PATH: process.env.PATH, HOME: home });
@@ -17,7 +17,7 @@ try {
     const { id, towerId } = JSON.parse(towline("--json", "run", "--detach", process.argv[2]));
     const shown = async () => {
       await page.waitForFunction(() => document.querySelector("#blocks > .prose:nth-last-child(-n + 2)")?.textContent.includes("echo: the last word"));
-      await page.evaluate(() => new Promise((painted) => requestAnimationFrame(() => setTimeout(painted))));
+      await painted(page);
     };
     await page.goto(`${url}/sessions/${towerId}`);
     const sent = performance.now();
