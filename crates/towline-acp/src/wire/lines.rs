@@ -63,9 +63,10 @@ impl Lines {
         &mut self.buffer
     }
 
-    /// Whether the last read brought so little that it will have emptied the stream.
-    pub(super) fn came_up_short(&self) -> bool {
-        self.came_up_short
+    /// Whether the last read brought so little that it will have emptied the stream. Says so once,
+    /// or a reader that is often cancelled might never get past its answer.
+    pub(super) fn came_up_short(&mut self) -> bool {
+        std::mem::take(&mut self.came_up_short)
     }
 
     /// The `count` bytes that were just read into [`space`](Self::space).
