@@ -86,7 +86,7 @@ impl Reporter {
                 hints::for_failure(failure).iter().for_each(|hint| self.stderr(hint));
             }
             Format::Quiet => {
-                let detail = failure.detail.as_ref().map(|d| format!(" {d}")).unwrap_or_default();
+                let detail = failure.detail.as_ref().map_or_default(|d| format!(" {d}"));
 
                 let (code, message) = (failure.code.name(), one_line(&failure.message));
                 self.stderr(&format!("[acpx] error: {code}{detail} {message}"));

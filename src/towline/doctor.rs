@@ -146,7 +146,7 @@ fn programs(found: &mut Findings) {
             Level::Warning,
             "node",
             "not on PATH; the adapters of Claude, Codex and others need it",
-            "install Node.js 22 or later",
+            "install Node.js 26 or later",
         ),
     }
 }

@@ -62,7 +62,7 @@ pub(super) async fn run(context: &Context, all: bool) -> Result<u8, Failure> {
             } else {
                 paint.line(row.status.state.into(), row.status.state.name())
             },
-            or_dash(Some(row.status.queued.to_string()).filter(|_| row.status.queued > 0)),
+            or_dash((row.status.queued > 0).then(|| row.status.queued.to_string())),
             or_dash(quiet(row).map(show::span)),
             or_dash(show::money(costs(row))),
             paint.line(Tone::Plain, &show::place_on(row.node.as_deref(), &row.cwd)),

@@ -14,11 +14,8 @@ pub(super) fn run(context: &Context, text: &str, limit: usize) -> Result<u8, Fai
         let (mut out, mut session) = (String::new(), None);
         for hit in &found.hits {
             if session.replace(&hit.session) != Some(&hit.session) {
-                let name = hit
-                    .name
-                    .as_ref()
-                    .map(|name| paint.line(Tone::Bold, name) + "  ")
-                    .unwrap_or_default();
+                let name =
+                    hit.name.as_ref().map_or_default(|name| paint.line(Tone::Bold, name) + "  ");
                 out.extend([
                     if out.is_empty() { "" } else { "\n" },
                     &name,

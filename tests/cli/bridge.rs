@@ -47,12 +47,12 @@ async fn an_editor_joins_a_live_session_and_follows_it_across_owners() {
     sandbox.ask("a", "say meanwhile");
     assert_eq!(next_text(&session).await, "meanwhile");
     let mut turn = session.run("say busy ; hang");
-    assert!(matches!(turn.next().await, Some(Update::Text(text)) if text == "busy"));
+    std::assert_matches!(turn.next().await, Some(Update::Text(text)) if text == "busy");
     kill(&sandbox.row_when("a", "working")["ownerPid"]);
     assert!(turn.await.unwrap_err().to_string().contains("outcome unknown"));
 
     let mut turn = session.run("say again ; hang");
-    assert!(matches!(turn.next().await, Some(Update::Text(text)) if text == "again"));
+    std::assert_matches!(turn.next().await, Some(Update::Text(text)) if text == "again");
     turn.cancel();
     assert_eq!(turn.await.unwrap().stop_reason.as_str(), "cancelled");
 }

@@ -1,6 +1,5 @@
 //! What users see of the programs, with real processes throughout.
 #![cfg(target_os = "linux")]
-#![expect(clippy::unwrap_used, reason = "test helpers")]
 
 mod approvals;
 mod attach;

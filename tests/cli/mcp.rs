@@ -273,7 +273,7 @@ async fn a_turn_outlives_the_daemon_and_is_resumed_with_no_gap_or_repeat() {
         running.take_if(|_| event.text() == Some("100,")).into_iter().for_each(Running::kill);
         events.push(event);
     });
-    assert!(matches!(cut_short.await, Err(Error::Disconnected(_))));
+    std::assert_matches!(cut_short.await, Err(Error::Disconnected(_)));
     sandbox.release("go");
 
     let daemon = Running::start(&sandbox, &[]).client().await;

@@ -91,7 +91,7 @@ async fn every_route_refuses_no_token_a_wrong_one_a_foreign_origin_and_a_foreign
         );
     }
     let refused = Daemon::connect_to(&format!("http://{}", running.address), "wrong").await;
-    assert!(matches!(refused, Err(Error::Refused { status: 401, .. })));
+    std::assert_matches!(refused, Err(Error::Refused { status: 401, .. }));
 }
 
 #[test]

@@ -264,9 +264,8 @@ impl Sandbox {
         let marker = format!("HOME={}/home", self.root.path().display());
         let found = fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| {
             let pid = entry.file_name().to_str()?.parse().ok()?;
-            let read = |name| {
-                Some(String::from_utf8_lossy(&fs::read(entry.path().join(name)).ok()?).into_owned())
-            };
+            let read =
+                |name| Some(String::from_utf8_lossy_owned(fs::read(entry.path().join(name)).ok()?));
             read("environ")?
                 .split('\0')
                 .any(|pair| pair == marker)

@@ -28,19 +28,15 @@ async fn clients_share_the_session_and_the_prompter_is_asked() {
     let prompter =
         join(&socket, Permissions::custom(|_| async { Answer::Choose("always".into()) })).await;
     let onlooker = join(&socket, Permissions::deny_all()).await;
-    assert!(
-        matches!(&onlooker.take_idle_updates()[..], [Update::Other(_), Update::Text(text)] if text == "one")
-    );
+    std::assert_matches!(&onlooker.take_idle_updates()[..], [Update::Other(_), Update::Text(text)] if text == "one");
 
     let outcome = prompter.run("ask edit a").await.unwrap();
     assert!(outcome.text.contains(r#""optionId":"always""#));
-    assert!(matches!(onlooker.next_idle_update().await, Some(Update::Other(_))));
-    assert!(
-        matches!(onlooker.next_idle_update().await, Some(Update::Text(text)) if text == outcome.text)
-    );
+    std::assert_matches!(onlooker.next_idle_update().await, Some(Update::Other(_)));
+    std::assert_matches!(onlooker.next_idle_update().await, Some(Update::Text(text)) if text == outcome.text);
 
     let mut turn = prompter.run("say busy ; hang");
-    assert!(matches!(turn.next().await, Some(Update::Text(_))));
+    std::assert_matches!(turn.next().await, Some(Update::Text(_)));
     turn.cancel();
     assert_eq!(turn.await.unwrap().stop_reason.as_str(), "cancelled");
     assert_eq!(sandbox.prompts().len(), 3);

@@ -283,11 +283,7 @@ impl Feed<'_> {
         let mut standing = match &self.source {
             Source::Files { history, .. } => history.reader().files().standing().await?,
             Source::Tower(mirror) => {
-                return Ok(mirror
-                    .detail
-                    .as_ref()
-                    .map(|detail| detail.standing.clone())
-                    .unwrap_or_default());
+                return Ok(mirror.detail.as_ref().map_or_default(|detail| detail.standing.clone()));
             }
         };
         if self.may_petition() {

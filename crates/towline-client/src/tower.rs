@@ -62,8 +62,7 @@ impl Backoff {
 fn causes(error: &dyn std::error::Error) -> String {
     std::iter::successors(Some(error), |error| error.source())
         .last()
-        .map(ToString::to_string)
-        .unwrap_or_default()
+        .map_or_default(ToString::to_string)
 }
 
 fn cut_short(error: reqwest::Error) -> Failure {

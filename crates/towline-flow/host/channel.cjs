@@ -8,6 +8,9 @@ const { setImmediate } = require("node:timers");
 
 /** @typedef {{id?: number, method?: string, params?: any, result?: any, error?: {message: string}}} Message */
 
+/** The descriptors that the runner gives us. */
+const [CALLS, MODULES] = [3, 4];
+
 /** JSON that has been written already. */
 class Written {
   /** @param {string} text */
@@ -52,7 +55,7 @@ class Channel {
       for (const whole of lines) void this.#take(JSON.parse(whole));
       return true;
     };
-    this.#socket = new Socket({ fd: 3, onread: { buffer, callback } });
+    this.#socket = new Socket({ fd: CALLS, onread: { buffer, callback } });
     this.#socket.on("error", () => {}).on("close", () => this.#left || process.exit(1));
   }
 
@@ -118,18 +121,17 @@ function resultOf({ result, error }) {
 
 /**
  * Asks about a module and waits, since `require` cannot do otherwise. Null leaves the matter to Node.
- * @param {number} descriptor one for each thread
  * @param {"resolve" | "compile"} method
  * @param {{path: string, specifier?: string, format: "commonjs" | "module"}} params
  * @returns {string | null}
  */
-function askNow(descriptor, method, params) {
-  writeSync(descriptor, line({ id: 1, method, params }));
+function askNow(method, params) {
+  writeSync(MODULES, line({ id: 1, method, params }));
   /** @type {Buffer[]} */
   const blocks = [];
   while (blocks.at(-1)?.at(-1) !== 10) {
     const block = Buffer.allocUnsafe(1 << 16);
-    const count = readSync(descriptor, block);
+    const count = readSync(MODULES, block);
     if (count === 0) process.exit(1);
     blocks.push(block.subarray(0, count));
   }

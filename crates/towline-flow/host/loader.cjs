@@ -12,12 +12,11 @@ const Module = require("node:module");
 
 let importsAreHooked = false;
 
-/** Before Node 22.15 this starts a thread, so it is put off until something is imported. */
+/** Put off until something is imported, since every `require` passes through these hooks too. */
 function hookImports() {
   if (importsAreHooked) return;
   importsAreHooked = true;
-  if (Module.registerHooks) Module.registerHooks(hooks);
-  else Module.register(pathToFileURL(require.resolve("./hooks.cjs")), { data: 5 });
+  Module.registerHooks(hooks);
 }
 
 /**
@@ -55,7 +54,7 @@ function link(module, hasExports, importNatively) {
   const importNow = (/** @type {string} */ specifier) => asNamespace(module.require(specifier));
   /** @type {typeof importNatively} */
   const importLater = async (specifier, options) => {
-    const path = hooks.resolveSpecially(4, String(specifier), filename, "commonjs");
+    const path = hooks.resolveSpecially(String(specifier), filename, "commonjs");
     // Required, so that it is the instance which static imports have.
     if (path && /\.(c?ts|tsx)$/.test(path)) return importNow(path);
     hookImports();
@@ -70,14 +69,14 @@ function hookRequire() {
   const { _resolveFilename: resolveFilename, _extensions: loaders } = Module;
   /** @type {(specifier: string, parent: any, ...rest: unknown[]) => string} */
   Module._resolveFilename = (specifier, parent, ...rest) =>
-    hooks.resolveSpecially(4, specifier, parent?.filename, "commonjs") ?? resolveFilename.call(Module, specifier, parent, ...rest);
+    hooks.resolveSpecially(specifier, parent?.filename, "commonjs") ?? resolveFilename.call(Module, specifier, parent, ...rest);
   const usual = { ...loaders };
   for (const ending of [".js", ".json", ".ts", ".tsx", ".cts", ".mts", ".jsx"]) {
     /** @type {(module: any, path: string) => unknown} */
     const loader = (module, path) => {
-      // A package's own ES modules are left to a Node that can require them.
-      const isLeft = path.startsWith(__dirname) || (hooks.isInPackage(path) && !hooks.isTyped(path) && process.features.require_module);
-      const code = isLeft ? null : askNow(4, "compile", { path, format: "commonjs" });
+      // A package's own ES modules are left to Node, which can require them.
+      const isLeft = path.startsWith(__dirname) || (hooks.isInPackage(path) && !hooks.isTyped(path));
+      const code = isLeft ? null : askNow("compile", { path, format: "commonjs" });
       if (code === null) return (usual[ending] ?? usual[".js"])(module, path);
       module.link = link.bind(null, module);
       return module._compile(code, path, "commonjs");
@@ -92,7 +91,7 @@ function hookRequire() {
  * @returns {Promise<import("acpx/flows").FlowDefinition>}
  */
 async function loadFlow(path) {
-  if (!Module.register) throw new Error(`Flows need Node.js 20.6 or later, and the \`node\` on PATH is ${process.version}`);
+  if (parseInt(process.versions.node) < 26) throw new Error(`Flows need Node.js 26 or later, and the \`node\` on PATH is ${process.version}`);
   hookRequire();
   const isRequired = [".ts", ".tsx", ".cts"].includes(extname(path).toLowerCase());
   if (!isRequired) hookImports();

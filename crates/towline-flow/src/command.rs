@@ -173,8 +173,7 @@ impl Command {
                 code: None,
             });
         }
-        let [stdout, stderr] =
-            [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let [stdout, stderr] = [stdout, stderr].map(String::from_utf8_lossy_owned);
         let (exit_code, signal, duration_ms) =
             (exit.code, exit.signal_name(), start.elapsed().as_millis() as u64);
         Ok(Ran { stdout, stderr, exit_code, signal, duration_ms, timed_out, cwd: self.cwd.clone() })

@@ -248,7 +248,7 @@ impl Graph {
         }
         for edge in &self.edges {
             for (case, to) in edge.targets() {
-                let label = case.map(|case| format!("|{}|", quoted(case))).unwrap_or_default();
+                let label = case.map_or_default(|case| format!("|{}|", quoted(case)));
                 let _ = writeln!(chart, "  {} -->{label} {}", name(&edge.from), name(to));
             }
         }

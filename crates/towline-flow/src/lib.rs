@@ -123,8 +123,7 @@ impl Flow {
             }
             false => return Ok(()),
         };
-        let reason =
-            needs.reason.as_ref().map(|reason| format!(" Reason: {reason}")).unwrap_or_default();
+        let reason = needs.reason.as_ref().map_or_default(|reason| format!(" Reason: {reason}"));
         Err(Failure::usage(format_args!(
             "Flow \"{}\" requires {lack}. Rerun with --{mode}.{reason}",
             self.graph.name

@@ -70,7 +70,7 @@ async fn a_failed_start_says_what_is_missing() {
         command.current_dir(dir);
         ProcessTree::spawn(command).unwrap_err()
     };
-    assert!(matches!(spawn("no-such-program", "/"), SpawnError::NoProgram(_)));
-    assert!(matches!(spawn("true", "/no/such/folder"), SpawnError::NoDirectory(_)));
-    assert!(matches!(spawn("true", "/dev/null"), SpawnError::NotADirectory(_)));
+    std::assert_matches!(spawn("no-such-program", "/"), SpawnError::NoProgram(_));
+    std::assert_matches!(spawn("true", "/no/such/folder"), SpawnError::NoDirectory(_));
+    std::assert_matches!(spawn("true", "/dev/null"), SpawnError::NotADirectory(_));
 }

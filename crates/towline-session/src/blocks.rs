@@ -5,9 +5,8 @@ use serde_json::Value;
 pub fn check_block(block: &Value) -> Result<(), String> {
     let kind = block["type"].as_str().ok_or("must be an ACP content block object")?;
     let filled = |value: &Value| value.as_str().is_some_and(|text| !text.trim().is_empty());
-    let require = |holds: bool, problem: &str| {
-        holds.then_some(()).ok_or_else(|| format!("{kind} block {problem}"))
-    };
+    let require =
+        |holds: bool, problem: &str| holds.ok_or_else(|| format!("{kind} block {problem}"));
     match kind {
         "text" => require(block["text"].is_string(), "must include a string text field"),
         "image" | "audio" => {

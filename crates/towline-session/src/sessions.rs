@@ -232,7 +232,7 @@ impl Files {
 
     /// Those prompts, oldest first.
     pub fn waiting_jobs(&self) -> Vec<Job> {
-        let stored = StoredQueue::open(self).map(|(_, stored, _)| stored).unwrap_or_default();
+        let stored = StoredQueue::open(self).map_or_default(|(_, stored, _)| stored);
         stored.into_iter().map(|stored| stored.job).collect()
     }
 

@@ -136,7 +136,7 @@ impl AgentSetup {
     pub(crate) fn secrets(&self) -> Vec<String> {
         let mut servers = serde_json::json!(self.mcp_servers);
         let profiles = self.outfit.profile.iter().flat_map(|profile| profile.mcp_servers.clone());
-        servers.as_array_mut().map(|servers| servers.extend(profiles)).unwrap_or_default();
+        servers.as_array_mut().map_or_default(|servers| servers.extend(profiles));
         let pairs = |server: &serde_json::Value| {
             let pairs =
                 ["env", "headers"].into_iter().filter_map(|key| server[key].as_array()).flatten();

@@ -76,8 +76,7 @@ pub(super) fn show_run(context: &Context, word: &str) -> Result<u8, Failure> {
                     let error = step
                         .error
                         .as_ref()
-                        .map(|error| format!("\t{}", inline(error, 160)))
-                        .unwrap_or_default();
+                        .map_or_default(|error| format!("\t{}", inline(error, 160)));
                     format!(
                         "  {}\t{}\t{} ms{error}\n",
                         inline(&step.attempt_id, 80),

@@ -121,7 +121,7 @@ pub(super) fn prune(target: &Target<'_>) -> Result<u8, Failure> {
         (false, false) => format!("Pruned {count}, freed {}", size(bytes)),
     };
     for head in &sessions {
-        let name = head.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+        let name = head.name.as_ref().map_or_default(|name| format!(" ({name})"));
         let _ = write!(
             text,
             "\n  {}{name}\t{}",

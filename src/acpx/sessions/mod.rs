@@ -88,7 +88,7 @@ impl Target<'_> {
             let outermost = scopes.last().unwrap_or(&self.scope).cwd.display();
             let by_command = || format!("--agent {}", command::join(std::slice::from_ref(&self.agent.identity)));
             let agent = self.agent_name().map_or_else(by_command, str::to_owned);
-            let name = self.scope.name.as_ref().map(|name| format!(" --name {name}")).unwrap_or_default();
+            let name = self.scope.name.as_ref().map_or_default(|name| format!(" --name {name}"));
             let message = format!("⚠ No acpx session found (searched up to {outermost}).\nCreate one: acpx {agent} sessions new{name}");
             Failure::new(Code::NoSession, message)
         })

@@ -56,8 +56,7 @@ fn announce(target: &Target<'_>, head: &Head) {
     };
     let below =
         target.scope.cwd.strip_prefix(&head.cwd).ok().filter(|below| !below.as_os_str().is_empty());
-    let routed =
-        below.map(|below| format!(" (routed from ./{})", below.display())).unwrap_or_default();
+    let routed = below.map_or_default(|below| format!(" (routed from ./{})", below.display()));
     let (name, id, cwd) =
         (head.name.as_deref().unwrap_or("cwd"), &head.acpx_record_id, head.cwd.display());
     target.banner(&format!("session {name} ({id}) · {cwd}{routed} · agent {state}"));

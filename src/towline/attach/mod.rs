@@ -258,11 +258,8 @@ impl Seat<'_> {
             "n" | "no" => Some(Decision::Deny),
             number => {
                 let index = number.parse::<usize>().ok()?.checked_sub(1)?;
-                let options = self
-                    .questions
-                    .first()
-                    .map(|first| first.question().options)
-                    .unwrap_or_default();
+                let options =
+                    self.questions.first().map_or_default(|first| first.question().options);
                 Some(Decision::Choose(options.get(index)?.id.clone()))
             }
         }

@@ -61,7 +61,7 @@ pub(super) async fn up(context: &Context, args: Up) -> Result<u8, Failure> {
     };
     let address =
         Address { urls: vec![format!("http://{listening}")], authority: None, local: true };
-    let mut token = login.map(|login| login.token).unwrap_or_default();
+    let mut token = login.map_or_default(|login| login.token);
     let anonymous = Tower::new(home, &address, "")?;
     if anonymous.with_token(&token).insist(&Me {}, true).await.is_err() {
         token = Admin::open(&database).await?.create_token(USER, "towline up").await?.token;

@@ -135,5 +135,5 @@ impl Context {
 
 /// A stored time, to the minute, where the user is.
 fn when(time: Option<&str>) -> String {
-    time.and_then(show::local).map(|time| time.strftime("%F %R").to_string()).unwrap_or_default()
+    time.and_then(show::local).map_or_default(|time| time.strftime("%F %R").to_string())
 }

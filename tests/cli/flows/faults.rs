@@ -33,7 +33,15 @@ fn code_that_never_yields_or_ends_its_process_fails_the_run() {
 fn without_node_it_says_what_to_install() {
     let sandbox = Sandbox::with_flow("chain({ a: value(() => 1) })");
     let mut command = sandbox.command(ACPX, &["flow", "run", "t.flow.ts"]);
-    fails(&sandbox.execute(command.env("PATH", sandbox.path("none"))), 1, "Install Node.js 20");
+    fails(&sandbox.execute(command.env("PATH", sandbox.path("none"))), 1, "Install Node.js 26");
+}
+
+#[test]
+fn an_older_node_is_refused_before_the_flow_is_loaded() {
+    let sandbox = Sandbox::with_flow("chain({ a: value(() => 1) })");
+    let older = "--import=data:text/javascript,Object.defineProperty(process.versions,'node',{value:'24.9.0'})";
+    let mut command = sandbox.command(ACPX, &["flow", "run", "t.flow.ts"]);
+    fails(&sandbox.execute(command.env("NODE_OPTIONS", older)), 1, "need Node.js 26 or later");
 }
 
 #[test]

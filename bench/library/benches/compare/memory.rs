@@ -40,7 +40,7 @@ pub(crate) fn report_own_peak(arguments: &[String]) -> Result<()> {
     let library = if library == "ours" { Library::Ours } else { Library::Sdk };
     Workload::Stalled(size.parse()?).run(library, Side::Client, &Peer::built())?;
     let status = std::fs::read_to_string("/proc/self/status")?;
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+    let peak = status.lines().find_map(|line| line.strip_circumfix("VmHWM:", "kB"));
     println!("{}", peak.ok_or("the kernel reports no peak")?);
     Ok(())
 }

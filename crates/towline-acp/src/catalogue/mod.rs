@@ -45,11 +45,11 @@ const ANTIGRAVITY: &str = if cfg!(windows) {
 /// Every agent with a name.
 pub const AGENTS: &[Known] = &[
     Known {
-        newer: Some("npx -y @agentclientprotocol/claude-agent-acp@^0.117.1"),
+        newer: Some("npx -y @agentclientprotocol/claude-agent-acp@^0.119.2"),
         ..known("claude", "npx -y @agentclientprotocol/claude-agent-acp@^0.76.0")
     },
     Known {
-        newer: Some("npx -y @agentclientprotocol/codex-acp@^2.14.1"),
+        newer: Some("npx -y @agentclientprotocol/codex-acp@^2.18.0"),
         ..known("codex", "npx -y @agentclientprotocol/codex-acp@^1.1.5")
     },
     known("gemini", "gemini --acp"),

@@ -48,7 +48,7 @@ async fn probe(program: &str, flag: &str, config: &Config) -> Option<String> {
     let (_tree, output) = ProcessTree::spawn_merged(command).ok()?;
     let (mut output, mut bytes) = (output.take(1 << 20), Vec::new());
     tokio::time::timeout(PROBE_TIME, output.read_to_end(&mut bytes)).await.ok()?.ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
+    Some(String::from_utf8_lossy_owned(bytes))
 }
 
 /// Asking Gemini for its version takes seconds; its npm package says it at once.

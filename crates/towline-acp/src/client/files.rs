@@ -102,12 +102,12 @@ impl Target {
         }
         let mut bytes = Vec::with_capacity(size as usize + 1);
         file.take(LARGEST_FILE).read_to_end(&mut bytes)?;
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
+        Ok(String::from_utf8_lossy_owned(bytes))
     }
 
     fn write(&self, content: &str) -> io::Result<()> {
         let directory = &self.root;
-        if let Some(parent) = self.relative.parent().filter(|parent| *parent != "") {
+        if let Some(parent) = self.relative.parent().filter(|parent| !parent.is_empty()) {
             directory.create_dir_all(parent)?;
         }
         // In place, which keeps the mode and any links.

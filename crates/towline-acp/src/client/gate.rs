@@ -65,12 +65,7 @@ impl Gate {
 
     /// The question behind a file call or a terminal.
     pub(super) fn question(&self, kind: &str, title: &str, input: JsonBuf) -> Question {
-        Question::implied(
-            self.session().map(SessionState::id).unwrap_or_default(),
-            kind,
-            title,
-            input,
-        )
+        Question::implied(self.session().map_or_default(SessionState::id), kind, title, input)
     }
 
     /// Lets `method` go ahead, or gives the error to answer it with.

@@ -49,7 +49,7 @@ fn an_agent_that_will_not_ask_is_not_prompted() {
             open_as(Client::builder(), named(CLAUDE), modes(&["auto", "default"])).await;
         let turn = session.run("go");
         agent.refuse("session/set_mode", -32603).await;
-        assert!(matches!(turn.await.unwrap_err().error, Error::Agent { .. }));
+        std::assert_matches!(turn.await.unwrap_err().error, Error::Agent { .. });
         agent.sync().await;
     });
 }

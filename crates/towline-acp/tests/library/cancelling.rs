@@ -51,9 +51,9 @@ fn an_agent_that_ignores_a_cancel_is_stopped_and_gets_no_more_prompts() {
         let (session, mut agent) = open_with(Client::builder()).await;
         let (turn, _) = agent.prompted(&session).await;
         turn.cancel();
-        assert!(matches!(turn.await.unwrap_err().error, Error::CancelIgnored(_)));
+        std::assert_matches!(turn.await.unwrap_err().error, Error::CancelIgnored(_));
         assert!(session.client().is_closed());
-        assert!(matches!(session.run("next").await.unwrap_err().error, Error::Disconnected(_)));
+        std::assert_matches!(session.run("next").await.unwrap_err().error, Error::Disconnected(_));
         agent.expect("session/cancel").await;
         assert!(agent.next().await.is_null());
     });
@@ -75,7 +75,7 @@ fn the_turn_after_a_dropped_one_waits_for_it_and_gets_none_of_it() {
         let (dropped, old_prompt) = agent.prompted(&session).await;
         drop(dropped);
         let next = session.run_with("next", prompt_end());
-        assert!(matches!(session.run("third").await.unwrap_err().error, Error::Busy));
+        std::assert_matches!(session.run("third").await.unwrap_err().error, Error::Busy);
         agent.expect("session/cancel").await;
         agent.say("old").await;
         agent.sync().await;

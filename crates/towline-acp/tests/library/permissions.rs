@@ -105,7 +105,7 @@ fn rules_beat_the_mode_and_denials_beat_approvals() {
         assert!(!run.agent.may(tool("search", "Grep")).await);
         assert!(run.agent.may(tool("read", "Look")).await);
         let (updates, _) = run.finish().await;
-        assert!(matches!(&updates[..], [Update::Notice(notice)] if notice.contains("Grep")));
+        std::assert_matches!(&updates[..], [Update::Notice(notice)] if notice.contains("Grep"));
 
         let rules = rules.otherwise(Action::Deny);
         let mut run = running_under(Permissions::approve_all().rules(rules)).await;
@@ -198,7 +198,7 @@ fn a_turn_that_needed_an_absent_person_fails() {
         assert_eq!(run.agent.offer(tool("edit", "Edit"), yes_or_no()).await, "cancelled");
         run.agent.end_turn(&run.prompt).await;
         let error = run.turn.await.unwrap_err().error;
-        assert!(matches!(error, Error::NeedsPerson(Blocker::Permission)));
+        std::assert_matches!(error, Error::NeedsPerson(Blocker::Permission));
     });
 }
 

@@ -95,7 +95,7 @@ fn closing_ends_a_wrapped_agent_that_ignores_all_and_its_children() {
         assert!(pids.split(' ').all(is_running));
         assert!(session.client().close().await.stopped);
         assert!(!pids.split(' ').any(is_running));
-        assert!(matches!(turn.await.unwrap_err().error, Error::Disconnected(_)));
+        std::assert_matches!(turn.await.unwrap_err().error, Error::Disconnected(_));
     });
 }
 
@@ -126,10 +126,10 @@ fn the_agent_is_outside_our_process_group() {
 fn a_failed_start_says_whether_the_program_or_the_directory_is_missing() {
     on_threads(async {
         let error = Client::builder().launch("no-such-agent --acp").await.unwrap_err();
-        assert!(matches!(error, Error::Spawn { source: SpawnError::NoProgram(_), .. }));
+        std::assert_matches!(error, Error::Spawn { source: SpawnError::NoProgram(_), .. });
         let parent = tempfile::tempdir().unwrap();
         let error = Client::builder().cwd(parent.path().join("no")).launch("sh").await.unwrap_err();
-        assert!(matches!(error, Error::Spawn { source: SpawnError::NoDirectory(_), .. }));
+        std::assert_matches!(error, Error::Spawn { source: SpawnError::NoDirectory(_), .. });
     });
 }
 

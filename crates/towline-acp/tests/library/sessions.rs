@@ -24,7 +24,7 @@ fn a_listed_login_is_used_only_on_request() {
     on_each_runtime(async || {
         let (client, mut agent) = connect(Client::builder(), with_login()).await;
         let (refused, ()) = join!(client.new_session(), agent.refuse("session/new", -32000));
-        assert!(matches!(refused, Err(Error::Agent { error, .. }) if error.code == -32000));
+        std::assert_matches!(refused, Err(Error::Agent { error, .. }) if error.code == -32000);
         let method = &client.agent().auth_methods()[0];
         let (done, params) =
             join!(client.authenticate(method), agent.answer("authenticate", json!({})));
@@ -93,7 +93,7 @@ fn a_new_session_without_an_id_is_an_error() {
         let (client, mut agent) = connect(Client::builder(), capable()).await;
         for result in [json!(null), json!({"sessionId": ""})] {
             let (opened, _) = join!(client.new_session(), agent.answer("session/new", result));
-            assert!(matches!(opened, Err(Error::Malformed { .. })));
+            std::assert_matches!(opened, Err(Error::Malformed { .. }));
         }
     });
 }
@@ -153,7 +153,7 @@ fn a_failed_load_is_never_swapped_for_a_new_session() {
             let (resumed, ()) =
                 join!(client.resume_session("s"), agent.refuse("session/resume", code));
             for opened in [loaded, resumed] {
-                assert!(matches!(opened, Err(Error::Agent { error, .. }) if error.code == code));
+                std::assert_matches!(opened, Err(Error::Agent { error, .. }) if error.code == code);
             }
             agent.sync().await;
         }
@@ -182,7 +182,7 @@ fn a_reused_id_means_the_session_whose_turn_is_running() {
         let options = TurnOptions { permissions: Some(Permissions::deny_all()), ..prompt_end() };
         let (turn, prompt) = agent.prompted_with(&first, options).await;
         assert!(!agent.may(tool("edit", "Edit")).await);
-        assert!(matches!(second.run("too").await.unwrap_err().error, Error::Busy));
+        std::assert_matches!(second.run("too").await.unwrap_err().error, Error::Busy);
         agent.say("mine").await;
         agent.end_turn(&prompt).await;
         assert_eq!(turn.await.unwrap().text, "mine");

@@ -40,10 +40,10 @@ fn a_model_is_chosen_in_the_way_advertised_and_its_id_is_opaque() {
                 assert_eq!((&params[key], &*model(&session)), (&json!(id), *id));
             }
             let (refused, ()) = join!(session.set_model("first"), agent.refuse(method, -32601));
-            assert!(matches!(refused, Err(Error::Agent { .. })));
+            std::assert_matches!(refused, Err(Error::Agent { .. }));
             assert_eq!(model(&session), "x[y=z]");
             let unknown = session.set_model("x").await.unwrap_err();
-            assert!(matches!(unknown, Error::UnknownModel { available, .. } if available == ids));
+            std::assert_matches!(unknown, Error::UnknownModel { available, .. } if available == ids);
         }
     });
 }
@@ -52,7 +52,7 @@ fn a_model_is_chosen_in_the_way_advertised_and_its_id_is_opaque() {
 fn a_session_with_no_models_says_so() {
     on_each_runtime(async || {
         let (session, _agent) = open().await;
-        assert!(matches!(session.set_model("any").await, Err(Error::NoModelControl(_))));
+        std::assert_matches!(session.set_model("any").await, Err(Error::NoModelControl(_)));
     });
 }
 

@@ -107,7 +107,7 @@ fn a_line_past_the_limit_fails_and_names_the_setting() {
             assert!(failed.to_string().contains("frame limit of 1000 bytes"), "{failed}");
             assert_eq!(failed.partial.text, "kept");
             let Error::Disconnected(lost) = failed.error else { panic!("{failed}") };
-            assert!(matches!(lost.ending.cause, Closed::FrameTooLarge { limit: 1000 }));
+            std::assert_matches!(lost.ending.cause, Closed::FrameTooLarge { limit: 1000 });
         }
     });
 }

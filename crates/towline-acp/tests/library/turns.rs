@@ -153,7 +153,7 @@ fn a_turn_past_its_timeout_fails_whatever_the_agent_then_says() {
         let (turn, prompt) = agent.prompted_with(&session, options).await;
         agent.expect("session/cancel").await;
         agent.end_turn(&prompt).await;
-        assert!(matches!(turn.await.unwrap_err().error, Error::Timeout { after: MINUTE, .. }));
+        std::assert_matches!(turn.await.unwrap_err().error, Error::Timeout { after: MINUTE, .. });
     });
 }
 
@@ -187,11 +187,11 @@ fn death_delivers_what_came_and_fails_all_that_is_open() {
             agent.expect("session/set_mode").await;
             agent.say("so far").await;
         });
-        assert!(matches!(changed, Err(Error::Disconnected(_))));
+        std::assert_matches!(changed, Err(Error::Disconnected(_)));
         assert_eq!(text_of(&fake::read_all(&mut turn).await), "so far");
         let failed = turn.await.unwrap_err();
         assert!(matches!(failed.error, Error::Disconnected(_)) && failed.partial.acted);
-        assert!(matches!(session.run("again").await.unwrap_err().error, Error::Disconnected(_)));
+        std::assert_matches!(session.run("again").await.unwrap_err().error, Error::Disconnected(_));
     });
 }
 
@@ -254,7 +254,7 @@ fn a_second_turn_is_busy_and_leaves_the_first_alone() {
     on_each_runtime(async || {
         let (session, mut agent) = open().await;
         let (first, prompt) = agent.prompted(&session).await;
-        assert!(matches!(session.run("too").await.unwrap_err().error, Error::Busy));
+        std::assert_matches!(session.run("too").await.unwrap_err().error, Error::Busy);
         agent.sync().await;
         agent.end_turn(&prompt).await;
         let outcome = first.await.unwrap();
@@ -268,7 +268,7 @@ fn content_that_the_agent_does_not_take_is_not_sent() {
         let (session, mut agent) = open().await;
         let image = ContentBlock::Image(ImageContent::new("", "image/png"));
         let failed = session.run(vec![image]).await.unwrap_err();
-        assert!(matches!(failed.error, Error::UnsupportedContent { kind: "image", .. }));
+        std::assert_matches!(failed.error, Error::UnsupportedContent { kind: "image", .. });
         agent.sync().await;
     });
 }

@@ -153,8 +153,7 @@ pub(crate) fn result(answer: Value) -> CallToolResult {
 }
 
 pub(crate) fn refusal(failure: &Failure) -> CallToolResult {
-    let context =
-        failure.context.as_ref().map(|context| format!(" ({context})")).unwrap_or_default();
+    let context = failure.context.as_ref().map_or_default(|context| format!(" ({context})"));
     let meta = serde_json::from_value(json!({marks::ERROR: events::fault(failure)})).ok();
     CallToolResult::error(vec![ContentBlock::text(format!("{failure}{context}"))]).with_meta(meta)
 }

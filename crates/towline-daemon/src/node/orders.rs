@@ -81,7 +81,7 @@ impl Link {
                 (self.host.files(&running.head), running.notices)
             }
         };
-        let id = files.outfit()?.tie.map(|tie| tie.id).unwrap_or_default();
+        let id = files.outfit()?.tie.map_or_default(|tie| tie.id);
         self.flush(&id, false).await;
         Ok(Started { id, notices })
     }

@@ -111,16 +111,12 @@ impl Host {
             (Arc::<Shared>::default(), Arc::new(Modules::new()), JoinSet::new());
         let ((peer, inbox), control) = channel().map_err(Failure::runtime)?;
         serving.spawn(serve(peer.clone(), inbox, Arc::clone(&shared)));
-        let mut descriptors = vec![control];
-        for _thread in 0..2 {
-            let ((peer, inbox), theirs) = channel().map_err(Failure::runtime)?;
-            serving.spawn(Arc::clone(&modules).serve(peer, inbox));
-            descriptors.push(theirs);
-        }
+        let ((loader, questions), loading) = channel().map_err(Failure::runtime)?;
+        serving.spawn(Arc::clone(&modules).serve(loader, questions));
         let mut node = towline_process::command("node");
         node.arg(install(home)?);
-        let tree = ProcessTree::spawn_in_front(node, descriptors).map_err(|error| match error {
-            SpawnError::NoProgram(_) => Failure::runtime("A flow's code runs in Node.js, and there is no `node` on PATH. Install Node.js 20.6 or later, from nodejs.org or your package manager"),
+        let tree = ProcessTree::spawn_in_front(node, vec![control, loading]).map_err(|error| match error {
+            SpawnError::NoProgram(_) => Failure::runtime("A flow's code runs in Node.js, and there is no `node` on PATH. Install Node.js 26 or later, from nodejs.org or your package manager"),
             error => Failure::runtime(format_args!("Cannot start `node`: {error}")),
         })?;
         Ok(Self { tree, peer, shared, modules, _serving: serving })

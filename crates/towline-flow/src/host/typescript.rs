@@ -1,4 +1,4 @@
-//! TypeScript, and ES modules that are required, as JavaScript that Node 20 runs. Types are not checked.
+//! TypeScript, and ES modules that are required, as JavaScript that Node runs. Types are not checked.
 
 use std::path::Path;
 
@@ -68,10 +68,15 @@ pub(super) fn compile(
             )))
         })
     };
-    let lenient = ParseOptions { allow_return_outside_function: true, ..ParseOptions::default() };
+    let lenient = ParseOptions {
+        allow_return_outside_function: true,
+        build_module_record: true,
+        ..ParseOptions::default()
+    };
     let parsed =
         Parser::new(&allocator, &source, kind.with_unambiguous(true)).with_options(lenient).parse();
-    let (mut program, is_module) = (parsed.program, parsed.module_record.has_module_syntax);
+    let (mut program, is_module) =
+        (parsed.program, parsed.module_record.is_some_and(|record| record.has_module_syntax));
     if !typed && !is_module {
         return Ok(None);
     }

@@ -31,11 +31,8 @@ impl Run<'_> {
         // The first failure stops the others, and is the node's.
         let (stop, failure) = (attempt.stop.child_token(), RefCell::new(None));
         let run = async |place: Place<'_>| {
-            let (digest, index) = place
-                .branch
-                .as_ref()
-                .map(|branch| (branch.digest, branch.index))
-                .unwrap_or_default();
+            let (digest, index) =
+                place.branch.as_ref().map_or_default(|branch| (branch.digest, branch.index));
             let done = || {
                 self.books(|books| {
                     books

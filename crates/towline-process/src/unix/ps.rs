@@ -12,7 +12,7 @@ const MONTHS: &str = "JanFebMarAprMayJunJulAugSepOctNovDec";
 
 fn ps(args: &[&str]) -> String {
     let output = Command::new("/bin/ps").args(args).env("LC_ALL", "C").env("TZ", "UTC").output();
-    output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default()
+    output.map_or_default(|output| String::from_utf8_lossy_owned(output.stdout))
 }
 
 fn parse(row: &str) -> Option<Entry> {

@@ -46,7 +46,7 @@ impl Midwife {
     ) -> Result<(Files, Connected), Failure> {
         let store = Store::new(&spec.setup.home);
         let parent = birth.fork_of.as_ref().map(|id| store.files(id).load()).transpose()?;
-        let mut choices = parent.as_ref().map(|p| p.record.tail.acpx.clone()).unwrap_or_default();
+        let mut choices = parent.as_ref().map_or_default(|p| p.record.tail.acpx.clone());
         choices.session_options = spec.setup.tuning.clone().or(&choices.session_options);
         let purpose = Purpose::new(&spec.setup, Some(&birth.job), None);
         let (started_at, observer): (_, Arc<dyn Observer>) = (now(), Arc::clone(self) as _);

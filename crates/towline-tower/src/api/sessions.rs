@@ -30,10 +30,8 @@ pub(super) fn add(table: &mut Table) {
     table.json(
         |call: Call<User>,
          SendTurn { id, message, content, turn_id, steer, permissions: mode, policy }| async move {
-            let mut prompt = message
-                .filter(|text| !text.trim().is_empty())
-                .map(Prompt::from)
-                .unwrap_or_default();
+            let mut prompt =
+                message.filter(|text| !text.trim().is_empty()).map_or_default(Prompt::from);
             prompt.blocks.extend(content.into_iter().flatten());
             let sending = Sending {
                 id: turn_id,

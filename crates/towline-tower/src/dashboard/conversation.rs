@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use maud::{Markup, html};
+use maud::{Html, html};
 use towline_acp::ToolCall;
 use towline_model::shown::{self, Line};
 use towline_model::text::{cut, head, inline};
@@ -28,7 +28,7 @@ const SHORT_DIFF: usize = 40;
 pub(super) struct Conversation {
     transcript: Transcript,
     /// Those that are new or have changed.
-    blocks: BTreeMap<String, Markup>,
+    blocks: BTreeMap<String, Html>,
     open: Option<Passage>,
     /// The block of this turn's plan, which later ones replace.
     plan: Option<String>,
@@ -80,12 +80,12 @@ impl Conversation {
     }
 
     /// The blocks that are new or have changed since this was last called.
-    pub(super) fn changes(&mut self) -> Markup {
+    pub(super) fn changes(&mut self) -> Html {
         self.render_open();
         html! { @for block in std::mem::take(&mut self.blocks).into_values() { (block) } }
     }
 
-    pub(super) fn running(&self) -> Markup {
+    pub(super) fn running(&self) -> Html {
         html! {
             @for (index, call) in self.transcript.running().take(20).enumerate() { (tool(&format!("running-{index}"), call, true)) }
         }
@@ -156,8 +156,7 @@ impl Conversation {
             rest = match markdown::last_break(&open.text) {
                 (Some(at), _) if !thought => Some(open.text.split_off(at)),
                 (_, fence) if open.text.len() > LONGEST_PASSAGE => {
-                    let fence =
-                        fence.map(|fence| format!("{}\n", head(fence, 16))).unwrap_or_default();
+                    let fence = fence.map_or_default(|fence| format!("{}\n", head(fence, 16)));
                     let line = open
                         .text
                         .rfind('\n')
@@ -201,7 +200,7 @@ impl Conversation {
     }
 }
 
-fn tool(id: &str, call: &ToolCall, running: bool) -> Markup {
+fn tool(id: &str, call: &ToolCall, running: bool) -> Html {
     let lines = shown::details(call);
     let count = |kind| lines.iter().filter(|(line, _)| *line == kind).count();
     let (added, removed) = (count(Line::Added), count(Line::Removed));
@@ -229,7 +228,7 @@ fn tool(id: &str, call: &ToolCall, running: bool) -> Markup {
     }
 }
 
-fn ending(id: &str, report: &Report) -> Markup {
+fn ending(id: &str, report: &Report) -> Html {
     html! {
         div.ending id=(id) data-state=(report.status()) {
             @if let Some(fault) = report.fault() {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use axum::response::Response;
-use maud::{Markup, html};
+use maud::{Html, html};
 use towline_model::api::pages::{Home, Inbox, Nodes};
 use towline_model::api::{Node, Session};
 use towline_model::text::inline;
@@ -66,7 +66,7 @@ pub(super) async fn home(visit: Visit, Home { all, offset }: Home) -> Result<Res
     Ok(listing(&visit.caller, "/", actions, content))
 }
 
-fn session_row(session: &Session, asks: Option<&String>) -> Markup {
+fn session_row(session: &Session, asks: Option<&String>) -> Html {
     html! {
         a.row id=(session.id) href={ "/sessions/" (session.id) } data-urgent[asks.is_some()] {
             div.what {
@@ -121,7 +121,7 @@ pub(super) async fn nodes(Visit { tower, caller }: Visit, _: Nodes) -> Result<Re
     Ok(listing(&caller, "/nodes", actions, content))
 }
 
-fn node_row(node: &Node) -> Markup {
+fn node_row(node: &Node) -> Html {
     let (route, offer) = (format!("/api/runtime/nodes/{}", node.id), &node.offer);
     let removal = format!(
         "Remove {}? Its sessions go on there, but can no longer be reached from here.",

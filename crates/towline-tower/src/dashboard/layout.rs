@@ -1,8 +1,8 @@
 //! What surrounds every page.
 
 use axum::http::header;
-use axum::response::{Html, IntoResponse, Response};
-use maud::{DOCTYPE, Markup, html};
+use axum::response::{IntoResponse, Response};
+use maud::{DOCTYPE, Html, html};
 use towline_model::Failure;
 use towline_model::api::codes;
 
@@ -22,7 +22,7 @@ const PLACES: [(&str, &str); 8] = [
     ("/usage", "Usage"),
 ];
 
-fn document(title: &str, signed_in: bool, body: Markup) -> Response {
+fn document(title: &str, signed_in: bool, body: Html) -> Response {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -39,15 +39,15 @@ fn document(title: &str, signed_in: bool, body: Markup) -> Response {
             body { (body) }
         }
     };
-    ([(header::CONTENT_SECURITY_POLICY, POLICY)], Html(page.into_string())).into_response()
+    ([(header::CONTENT_SECURITY_POLICY, POLICY)], page).into_response()
 }
 
-fn brand() -> Markup {
+fn brand() -> Html {
     html! { a.brand href="/" { img src=(assets::path("icon.svg")) alt="" width="22" height="22"; "Towline" } }
 }
 
 /// `place` is the path that the menu marks.
-pub(super) fn page(user: &User, place: &str, title: &str, main: Markup) -> Response {
+pub(super) fn page(user: &User, place: &str, title: &str, main: Html) -> Response {
     let body = html! {
         a.skip href="#main" { "Skip to the page" }
         header.menu {
@@ -75,7 +75,7 @@ pub(super) fn page(user: &User, place: &str, title: &str, main: Markup) -> Respo
 }
 
 /// A list of things that is kept fresh, under a heading with `actions` beside it.
-pub(super) fn listing(user: &User, place: &str, actions: Markup, content: Markup) -> Response {
+pub(super) fn listing(user: &User, place: &str, actions: Html, content: Html) -> Response {
     let title = PLACES.iter().find(|(path, _)| *path == place).map_or("", |(_, name)| name);
     let main = html! { div.page data-follows { div.heading { h1 { (title) } div.actions { (actions) } } (content) } };
     page(user, place, title, main)

@@ -1,9 +1,9 @@
 //! An agent's Markdown as markup that does nothing: no HTML of its own, no image, no script in a link.
 
-use maud::{Markup, PreEscaped, html};
+use maud::{Html, html};
 use pulldown_cmark::{Alignment, CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 
-pub(super) fn render(text: &str) -> Markup {
+pub(super) fn render(text: &str) -> Html {
     let options =
         Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
     // For each link or image that is open, whether it became a link.
@@ -38,7 +38,7 @@ pub(super) fn render(text: &str) -> Markup {
     });
     let mut markup = String::with_capacity(text.len() * 5 / 4);
     pulldown_cmark::html::push_html(&mut markup, events);
-    PreEscaped(markup)
+    Html::from_already_escaped(markup)
 }
 
 /// Where `text` can be cut so that each part reads as it did, and the fence that is open at its end.

@@ -1,7 +1,7 @@
 //! The page of profiles.
 
 use axum::response::Response;
-use maud::{Markup, html};
+use maud::{Html, html};
 use serde_json::json;
 use towline_model::api::Profile;
 use towline_model::api::pages::Profiles;
@@ -30,7 +30,7 @@ pub(super) async fn page(Visit { tower, caller }: Visit, _: Profiles) -> Result<
     Ok(listing(&caller, "/profiles", html! {}, content))
 }
 
-fn card(profile: &Profile, active: bool) -> Markup {
+fn card(profile: &Profile, active: bool) -> Html {
     let route = format!("/api/me/profiles/{}", profile.name);
     html! {
         details.card id={ "p-" (profile.name) } {
@@ -47,7 +47,7 @@ fn card(profile: &Profile, active: bool) -> Markup {
     }
 }
 
-fn form(profile: &Profile) -> Markup {
+fn form(profile: &Profile) -> Html {
     let (stored, is_new) = (json!(profile), profile.name.is_empty());
     let documents = [
         ("policy", "Rules, as JSON", r#"{"autoApprove": ["edit"], "autoDeny": ["rm"]}"#),

@@ -1,7 +1,7 @@
 //! The pages of what agents have left: tasks, artifacts and the audit log.
 
 use axum::response::Response;
-use maud::{Markup, html};
+use maud::{Html, html};
 use towline_model::api::pages::{Artifacts, Audit, Tasks};
 use towline_model::api::{DEFAULT_DOMAIN, SESSION_PREFIX, Task};
 use towline_model::credential::hash;
@@ -13,7 +13,7 @@ use super::widgets::{action, badge, empty, pager, part, segment, time};
 use crate::Result;
 
 /// Linked, if it names a session.
-fn mention(word: &str) -> Markup {
+fn mention(word: &str) -> Html {
     let id = word.trim_start_matches("agent:");
     html! { @if id.starts_with(SESSION_PREFIX) { a href={ "/sessions/" (segment(id)) } { (word) } } @else { (word) } }
 }
@@ -50,7 +50,7 @@ pub(super) async fn tasks(
     Ok(listing(&caller, "/tasks", filters, content))
 }
 
-fn task_row(task: &Task) -> Markup {
+fn task_row(task: &Task) -> Html {
     html! {
         div.row id=(task.id) {
             div.what {

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use maud::{Markup, html};
+use maud::{Html, html};
 use vt100::{Cell, Color, Screen};
 
 /// Beyond the 256 that a program can name.
@@ -65,7 +65,7 @@ fn classes(cell: &Cell, under_cursor: bool) -> String {
 }
 
 /// With the modes that say what keys are to send.
-pub(super) fn render(screen: &Screen) -> Markup {
+pub(super) fn render(screen: &Screen) -> Html {
     let ((rows, cols), cursor) =
         (screen.size(), (!screen.hide_cursor()).then(|| screen.cursor_position()));
     let runs = |row: u16| {

@@ -1,7 +1,7 @@
 //! The page of one session.
 
-use axum::response::{Html, IntoResponse, Response};
-use maud::{Markup, html};
+use axum::response::{IntoResponse, Response};
+use maud::{Html, html};
 use serde_json::Value;
 use towline_model::api::pages::{self, Earlier};
 use towline_model::api::{Detail, Session};
@@ -49,7 +49,7 @@ async fn part(visit: &Visit, session: &Session, end: Cursor) -> Result<(Conversa
     Ok((conversation, start))
 }
 
-fn more(session: &Session, start: Cursor) -> Markup {
+fn more(session: &Session, start: Cursor) -> Html {
     html! {
         @if start.sequence > 0 {
             button #earlier .quiet data-path={ "/sessions/" (session.id) "/earlier?cursor=" (start.encode(&session.id)) } {
@@ -63,8 +63,7 @@ pub(super) async fn earlier(visit: Visit, Earlier { id, cursor }: Earlier) -> Re
     let session = visit.tower.db.session(visit.caller.owner(), &id).await?.detail.session;
     let (mut conversation, start) =
         part(&visit, &session, Cursor::decode(&cursor, &session.id)?).await?;
-    Ok(Html(html! { (more(&session, start)) (conversation.changes()) }.into_string())
-        .into_response())
+    Ok(html! { (more(&session, start)) (conversation.changes()) }.into_response())
 }
 
 pub(super) async fn page(
@@ -110,7 +109,7 @@ pub(super) async fn page(
     Ok(layout::page(&visit.caller, "/", widgets::title(session), main))
 }
 
-fn terminal() -> Markup {
+fn terminal() -> Html {
     let keys = [
         ("Escape", "Esc"),
         ("Tab", "Tab"),
@@ -132,7 +131,7 @@ fn terminal() -> Markup {
     }
 }
 
-pub(super) fn status(Detail { session, standing, .. }: &Detail) -> Markup {
+pub(super) fn status(Detail { session, standing, .. }: &Detail) -> Html {
     let (state, busy) =
         (widgets::state(session, !standing.approvals.is_empty()), session.status.turn.is_some());
     html! {
@@ -161,7 +160,7 @@ pub(super) fn status(Detail { session, standing, .. }: &Detail) -> Markup {
     }
 }
 
-pub(super) fn questions(Detail { session, standing, .. }: &Detail) -> Markup {
+pub(super) fn questions(Detail { session, standing, .. }: &Detail) -> Html {
     html! {
         div #questions .stack data-live {
             @for approval in &standing.approvals { (widgets::question(approval, None)) }
@@ -178,7 +177,7 @@ pub(super) fn questions(Detail { session, standing, .. }: &Detail) -> Markup {
 }
 
 /// The agent's options. Choosing one does nothing until it is confirmed, since a mode can stop it asking.
-pub(super) fn controls(Detail { session, standing, .. }: &Detail) -> Markup {
+pub(super) fn controls(Detail { session, standing, .. }: &Detail) -> Html {
     let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let choices = |option: &Value| -> Vec<(String, String)> {

@@ -1,7 +1,7 @@
 //! The form that starts a session.
 
 use axum::response::Response;
-use maud::{Markup, html};
+use maud::{Html, html};
 use towline_model::api::pages::Start;
 use towline_model::api::{DEFAULT_DOMAIN, SESSION_PREFIX};
 use towline_model::credential::new_id;
@@ -11,7 +11,7 @@ use super::widgets::empty;
 use super::{Visit, layout};
 use crate::Result;
 
-pub(super) fn permissions(usual: &str, chosen: Option<&str>) -> Markup {
+pub(super) fn permissions(usual: &str, chosen: Option<&str>) -> Html {
     let modes = [
         ("approve-reads", "Approve reads, and ask about the rest"),
         ("approve-all", "Approve everything"),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use axum::response::Response;
-use maud::{Markup, html};
+use maud::{Html, html};
 use towline_model::api::DailySpend;
 use towline_model::api::pages::Spending;
 use towline_model::{Spend, money};
@@ -75,7 +75,7 @@ impl Chart<'_> {
         )
     }
 
-    fn table(&self) -> Markup {
+    fn table(&self) -> Html {
         let known = |figure: Option<String>| html! { td { @match figure { Some(text) => (text), None => span.dim { "unknown" } } } };
         html! {
             div #totals .card { table {
@@ -96,7 +96,7 @@ impl Chart<'_> {
         title: &str,
         measure: impl Fn(&Spend) -> f64,
         word: impl Fn(f64) -> String,
-    ) -> Markup {
+    ) -> Html {
         let (mut heights, mut parts) = (vec![0.0; self.days.len()], Vec::new());
         for daily in self.spends {
             if let Ok(day) = self.days.binary_search(&daily.day) {

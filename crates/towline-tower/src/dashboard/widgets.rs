@@ -1,6 +1,6 @@
 //! The parts that several pages have.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use towline_model::api::{Session, is_governance};
 use towline_model::shown::{self, Line};
@@ -18,11 +18,11 @@ pub(super) fn segment(word: &str) -> impl std::fmt::Display {
 }
 
 /// The script shows it in the reader's zone.
-pub(super) fn time(moment: &str) -> Markup {
+pub(super) fn time(moment: &str) -> Html {
     html! { time datetime=(moment) { (moment.replace('T', " ").get(..16).unwrap_or_default()) } }
 }
 
-pub(super) fn badge(word: &str) -> Markup {
+pub(super) fn badge(word: &str) -> Html {
     html! { span.badge data-state=(word) { (word) } }
 }
 
@@ -49,12 +49,12 @@ pub(super) fn cost(spend: &Spend) -> Option<String> {
     at_least(money(&spend.costs), spend.turns_without_cost)
 }
 
-pub(super) fn empty(what: &str, help: Markup) -> Markup {
+pub(super) fn empty(what: &str, help: Html) -> Html {
     html! { div #empty .empty { h2 { (what) } p { (help) } } }
 }
 
 /// A button that calls a route, after asking `question` if there is one.
-pub(super) fn action(call: &str, label: &str, question: Option<&str>) -> Markup {
+pub(super) fn action(call: &str, label: &str, question: Option<&str>) -> Html {
     html! { form data-call=(call) data-confirm=[question] { button.danger[question.is_some()] { (label) } } }
 }
 
@@ -63,7 +63,7 @@ pub(super) fn part(offset: Option<u32>) -> Result<Page> {
 }
 
 /// `start` ends in `?` or `&`.
-pub(super) fn pager(start: &str, page: Page, shown: usize) -> Markup {
+pub(super) fn pager(start: &str, page: Page, shown: usize) -> Html {
     html! {
         div #pager .pager data-live {
             @if page.offset > 0 {
@@ -77,7 +77,7 @@ pub(super) fn pager(start: &str, page: Page, shown: usize) -> Markup {
 }
 
 /// Up to `most` of them, each within `longest`.
-pub(super) fn lines(lines: &[(Line, String)], most: usize, longest: usize) -> Markup {
+pub(super) fn lines(lines: &[(Line, String)], most: usize, longest: usize) -> Html {
     let class = |line: Line| match line {
         Line::Command => "command",
         Line::Argument => "argument",
@@ -98,7 +98,7 @@ pub(super) fn lines(lines: &[(Line, String)], most: usize, longest: usize) -> Ma
 }
 
 /// All that it asks, with nothing cut. `from` is given where other sessions' are shown too.
-pub(super) fn question(approval: &Approval, from: Option<&Session>) -> Markup {
+pub(super) fn question(approval: &Approval, from: Option<&Session>) -> Html {
     let (route, asked) =
         (format!("POST /api/approvals/{}", segment(&approval.id)), approval.question());
     let is_command =

@@ -85,7 +85,6 @@ impl Db {
         let deletion = sql!("DELETE FROM artifacts WHERE owner = $1 AND id = $2", actor.owner, id);
         self.change(deletion, actor.did("artifact.delete", id, ""))
             .await?
-            .then_some(())
             .ok_or_else(|| no_such("artifact", id))
     }
 }

@@ -75,7 +75,6 @@ impl Db {
             actor.did(if active { "profile.activate" } else { "profile.deactivate" }, name, "");
         self.change(sql!(update, actor.owner, name, active), entry)
             .await?
-            .then_some(())
             .ok_or_else(|| no_such("profile", name))
     }
 }

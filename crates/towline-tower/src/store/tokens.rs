@@ -112,7 +112,7 @@ impl Db {
     pub(crate) async fn revoke(&self, actor: &Actor, id: &str) -> Result<()> {
         let deletion = sql!("DELETE FROM tokens WHERE owner = $1 AND id = $2", actor.owner, id);
         let found = self.change(deletion, actor.did("token.revoke", id, "")).await?;
-        found.then_some(()).ok_or_else(|| no_such("token", id))
+        found.ok_or_else(|| no_such("token", id))
     }
 }
 

@@ -1,6 +1,5 @@
 //! A session as server-sent events.
 
-use std::convert::Infallible;
 use std::fmt::Write;
 
 use axum::body::Body;
@@ -41,7 +40,7 @@ pub(crate) async fn stream(
         while goes_on && text.is_empty() {
             goes_on = stream.next(&mut text).await;
         }
-        Some((Ok::<_, Infallible>(text), goes_on.then_some(stream)))
+        Some((Ok::<_, !>(text), goes_on.then_some(stream)))
     });
     // A browser would wait three seconds before it came back.
     let opening = futures_util::stream::iter([Ok("retry: 500\n\n".to_owned())]);
