@@ -4,7 +4,7 @@ use insta::assert_snapshot;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::sandbox::{AGENT, Sandbox, eventually, signal};
+use crate::sandbox::{ACPX, AGENT, Sandbox, eventually, signal};
 
 /// A session that has had one turn, and has no owner now.
 pub(crate) fn used_session() -> Sandbox {
@@ -48,7 +48,12 @@ fn ctrl_c_cancels_that_callers_prompt_and_no_other() {
 
 #[test]
 fn a_hang_up_leaves_the_turn_running() {
-    let (sandbox, caller) = busy_session();
+    let sandbox = Sandbox::new();
+    sandbox.ok(&["sessions", "new"]);
+    // If the tests run under `nohup`, the caller would rightly ignore the signal.
+    let args = ["--default-signal=HUP", ACPX, "--agent", AGENT, "mark busy ; gate go ; say first"];
+    let caller = sandbox.command("env", &args).spawn().unwrap();
+    sandbox.reached("busy");
     signal(caller.id(), Signal::HUP);
     sandbox.finish(caller);
     sandbox.release("go");
