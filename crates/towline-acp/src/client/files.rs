@@ -107,7 +107,8 @@ impl Target {
 
     fn write(&self, content: &str) -> io::Result<()> {
         let directory = &self.root;
-        if let Some(parent) = self.relative.parent().filter(|parent| !parent.is_empty()) {
+        if let Some(parent) = self.relative.parent().filter(|parent| !parent.as_os_str().is_empty())
+        {
             directory.create_dir_all(parent)?;
         }
         // In place, which keeps the mode and any links.
