@@ -104,8 +104,8 @@ const UNNAMED_TOOL: &str = "tool_call";
 
 impl Conversation {
     /// From a record's `messages`.
-    pub fn read(messages: Json<'_>) -> Self {
-        Self { earlier: messages.items().map(Json::to_buf).collect(), reply: None }
+    pub fn of(messages: Vec<JsonBuf>) -> Self {
+        Self { earlier: messages.into(), reply: None }
     }
 
     /// Each message as JSON, oldest first.
@@ -399,8 +399,7 @@ mod tests {
     fn a_stored_reply_is_carried_on() {
         let mut before = Conversation::default();
         talk(&mut before, "hi", "he");
-        let mut after =
-            Conversation::read(JsonBuf::of(&before.messages().collect::<Vec<_>>()).json());
+        let mut after = Conversation::of(before.messages().collect());
         say(&mut after, "llo");
         let texts: Vec<_> = after.entries().into_iter().map(|entry| entry.text).collect();
         assert_eq!(texts, ["hi", "hello"]);

@@ -110,6 +110,11 @@ impl<'a> Scan<'a> {
         let start = self.at;
         while matches!(self.peek(), Some(b' ' | b'\t' | b'\r' | b'\n')) {
             self.at += 1;
+            // A line's indentation, up to sixteen spaces at a time.
+            if let Some(next) = self.text.as_bytes()[self.at..].first_chunk() {
+                let differences = u128::from_le_bytes(*next) ^ u128::from_le_bytes([b' '; 16]);
+                self.at += differences.trailing_zeros() as usize / 8;
+            }
         }
         if self.at > start {
             self.replace_from(start);

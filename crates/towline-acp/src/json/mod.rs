@@ -125,6 +125,20 @@ impl<'a> Json<'a> {
         })
     }
 
+    /// The items of an object's array `key`, and the object with that array emptied. The items are
+    /// passed over only once.
+    pub fn take_items(self, key: &str) -> Option<(Vec<JsonBuf>, JsonBuf)> {
+        let mut rest = self.get(key).rest.strip_prefix('[')?;
+        let (before, mut items) = (&self.rest[..self.rest.len() - rest.len()], Vec::new());
+        while !rest.is_empty() && !rest.starts_with(']') {
+            let (item, after) = rest.split_at(Self { rest }.len());
+            items.push(JsonBuf(item.into()));
+            rest = after.strip_prefix(',').unwrap_or(after);
+        }
+        let after = &rest[..end_of_nesting(rest.as_bytes(), 2)];
+        Some((items, JsonBuf([before, after].concat().into())))
+    }
+
     /// A string's text.
     #[inline]
     pub fn str(self) -> Option<Cow<'a, str>> {
@@ -234,22 +248,32 @@ impl<'a> Json<'a> {
     #[inline]
     fn len(self) -> usize {
         let bytes = self.rest.as_bytes();
-        if self.is_string() {
-            return string_end(bytes, 1) + 1;
+        match self.first() {
+            Some(b'"') => string_end(bytes, 1) + 1,
+            Some(b'{' | b'[') => end_of_nesting(bytes, 0),
+            _ => bytes
+                .iter()
+                .position(|byte| matches!(byte, b',' | b'}' | b']'))
+                .unwrap_or(bytes.len()),
         }
-        let (mut at, mut depth) = (0, 0_usize);
-        while let Some(byte) = bytes.get(at) {
-            match byte {
-                b'"' => at = string_end(bytes, at + 1),
-                b',' | b'}' | b']' if depth == 0 => return at,
-                b'{' | b'[' => depth += 1,
-                b'}' | b']' => depth -= 1,
-                _ => {}
-            }
-            at += 1;
-        }
-        bytes.len()
     }
+}
+
+/// The offset after the bracket that leaves nothing open, where `depth` were open at the start.
+#[inline]
+fn end_of_nesting(bytes: &[u8], mut depth: usize) -> usize {
+    let mut at = 0;
+    while let Some(byte) = bytes.get(at) {
+        match byte {
+            b'"' => at = string_end(bytes, at + 1),
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' if depth <= 1 => return at + 1,
+            b'}' | b']' => depth -= 1,
+            _ => {}
+        }
+        at += 1;
+    }
+    bytes.len()
 }
 
 /// The offset of the quote that ends the string in which `at` lies.

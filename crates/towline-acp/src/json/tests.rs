@@ -76,6 +76,18 @@ fn repairs_broken_surrogates_and_raw_controls() {
 }
 
 #[test]
+fn items_are_taken_out_of_an_object_within_another() {
+    let outer = r#"{"inner":{"a":{"list":[0]},"list":[1,"],",[{}],null],"z":["}"]},"next":[]}"#;
+    let outer = JsonBuf::parse(outer).unwrap();
+    let (items, rest) = outer.json().get("inner").take_items("list").unwrap();
+    let items: Vec<_> = items.iter().map(JsonBuf::as_str).collect();
+    assert_eq!(items, ["1", r#""],""#, "[{}]", "null"]);
+    assert_eq!(rest.as_str(), r#"{"a":{"list":[0]},"list":[],"z":["}"]}"#);
+    assert_eq!(outer.json().take_items("next"), Some((Vec::new(), outer.clone())));
+    assert_eq!(outer.json().take_items("inner"), None);
+}
+
+#[test]
 fn depth_costs_no_stack() {
     let nested = format!("{}1{}", r#"{"a":["#.repeat(100_000), "]}".repeat(100_000));
     let json = JsonBuf::parse(&format!(r#"{{"deep":{nested},"after":2}}"#)).unwrap();

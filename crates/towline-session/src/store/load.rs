@@ -18,6 +18,9 @@ use crate::home::write_private_with;
 use crate::journal::{Position, Reader};
 use crate::{FORMAT, write_private};
 
+/// From this size, a record's head is worth a look before the rest is read.
+const LARGE_RECORD: usize = 32 << 10;
+
 /// What the agent's session knows of the conversation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -114,13 +117,14 @@ impl Files {
 
     /// The whole record.
     pub fn load(&self) -> Result<Loaded, StoreError> {
-        self.load_if_there()?.ok_or(std::io::ErrorKind::NotFound.into()).at(&self.record())
+        self.load_if_there(None)?.ok_or(std::io::ErrorKind::NotFound.into()).at(&self.record())
     }
 
-    pub(super) fn load_if_there(&self) -> Result<Option<Loaded>, StoreError> {
+    /// A large record that is not for `agent` counts as not there.
+    pub(super) fn load_if_there(&self, agent: Option<&str>) -> Result<Option<Loaded>, StoreError> {
         // Read first: a checkpoint is written after its record, so this one is not ahead of it.
         let checkpoint = self.checkpoint();
-        let (mut record, repair) = match (self.read_record()?, &checkpoint) {
+        let (mut record, repair) = match (self.read_record(agent)?, &checkpoint) {
             (Found::Record(record), _) => (record, None),
             (Found::Damaged(problem), Some(checkpoint)) => {
                 let path = self.record();
@@ -181,9 +185,18 @@ fn replay(mut reader: Reader, mut applied: u64, record: &mut Record) -> Result<(
 }
 
 impl Files {
-    fn read_record(&self) -> Result<Found<Record>, StoreError> {
+    fn read_record(&self, agent: Option<&str>) -> Result<Found<Record>, StoreError> {
         let path = self.record();
-        let Some(bytes) = fs::read(&path).if_present(&path)? else { return Ok(Found::Nothing) };
+        let Some(file) = File::open(&path).if_present(&path)? else { return Ok(Found::Nothing) };
+        let mut bytes = start_of(&file, LARGE_RECORD).at(&path)?;
+        if bytes.len() == LARGE_RECORD {
+            if agent
+                .is_some_and(|agent| self.head_in(&bytes).is_some_and(|head| !head.is_for(agent)))
+            {
+                return Ok(Found::Nothing);
+            }
+            (&file).read_to_end(&mut bytes).at(&path)?;
+        }
         let Some(json) = simdutf8::basic::from_utf8(&bytes).ok().and_then(JsonBuf::parse) else {
             return Ok(Found::Damaged("it is not valid JSON".into()));
         };
@@ -201,20 +214,25 @@ impl Files {
     fn read_head(&self) -> Result<Found<Head>, StoreError> {
         let path = self.record();
         let Some(file) = File::open(&path).if_present(&path)? else { return Ok(Found::Nothing) };
-        let mut start = Vec::with_capacity(4096);
-        file.take(4096).read_to_end(&mut start).at(&path)?;
-        let head = memchr::memmem::find(&start, b",\n  \"messages\":").and_then(|end| {
-            start.truncate(end);
-            start.push(b'}');
-            serde_json::from_slice::<Head>(&start).ok()
-        });
-        Ok(match head.filter(|head| head.schema == SCHEMA && head.acpx_record_id == self.id()) {
+        Ok(match self.head_in(&start_of(&file, 4096).at(&path)?) {
             Some(head) => Found::Record(head),
-            None => match self.read_record()? {
+            None => match self.read_record(None)? {
                 Found::Record(record) => Found::Record(record.head),
                 Found::Nothing => Found::Nothing,
                 Found::Damaged(problem) => Found::Damaged(problem),
             },
         })
     }
+
+    /// The head at the start of a record that is laid out as acpx writes it.
+    fn head_in(&self, start: &[u8]) -> Option<Head> {
+        let end = memchr::memmem::find(start, b",\n  \"messages\":")?;
+        let head: Head = serde_json::from_slice(&[&start[..end], b"}"].concat()).ok()?;
+        (head.schema == SCHEMA && head.acpx_record_id == self.id()).then_some(head)
+    }
+}
+
+fn start_of(file: &File, most: usize) -> std::io::Result<Vec<u8>> {
+    let mut start = Vec::with_capacity(most);
+    file.take(most as u64).read_to_end(&mut start).map(|_| start)
 }

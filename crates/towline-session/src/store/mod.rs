@@ -122,13 +122,8 @@ impl Store {
         keep: impl Fn(&Record) -> Option<T> + Sync,
     ) -> Result<Listing<T>, StoreError> {
         self.list(|files| {
-            // Only a large record is worth a look at its head first.
-            let large = files.record().metadata().is_ok_and(|file| file.len() > 32 << 10);
-            if large && !files.head()?.is_some_and(|head| head.is_for(agent)) {
-                return Ok(None);
-            }
-            let record =
-                files.load_if_there()?.map(|loaded| loaded.record).filter(|r| r.head.is_for(agent));
+            let record = files.load_if_there(Some(agent))?.map(|loaded| loaded.record);
+            let record = record.filter(|record| record.head.is_for(agent));
             Ok(record.and_then(|record| Some((record.head.last_used_at.clone(), keep(&record)?))))
         })
     }

@@ -199,24 +199,11 @@ impl Record {
     }
 
     pub(crate) fn read(json: Json<'_>) -> Result<Self, String> {
-        // Split first, so that the messages are passed over only once.
-        let (mut small, mut messages) = (String::from("{"), None);
-        for (key, value) in json.members() {
-            match key {
-                "messages" => messages = Some(value).filter(|value| value.is_array()),
-                _ => small.extend([
-                    if small.len() > 1 { ",\"" } else { "\"" },
-                    key,
-                    "\":",
-                    value.raw(),
-                ]),
-            }
-        }
-        small.push('}');
+        let (messages, rest) = json.take_items("messages").ok_or("it has no messages")?;
         Ok(Self {
-            head: serde_json::from_str(&small).map_err(|error| error.to_string())?,
-            tail: serde_json::from_str(&small).map_err(|error| error.to_string())?,
-            conversation: Conversation::read(messages.ok_or("it has no messages")?),
+            head: rest.json().try_decode().map_err(|error| error.to_string())?,
+            tail: rest.json().try_decode().map_err(|error| error.to_string())?,
+            conversation: Conversation::of(messages),
         })
     }
 
@@ -249,7 +236,9 @@ impl Record {
         let mut out = String::with_capacity(4096);
         out.push('{');
         for (key, value) in JsonBuf::of(&self.head).json().members() {
-            out.extend(["\"", &camel_case(key), "\":", value.raw(), ","]);
+            out.push('"');
+            out.extend(camel_case(key));
+            out.extend(["\":", value.raw(), ","]);
         }
         out.push_str("\"messages\":[");
         for (index, message) in self.conversation.messages().enumerate() {
@@ -259,7 +248,7 @@ impl Record {
         for (key, value) in JsonBuf::of(&self.tail).json().members() {
             if key == "imported_from" {
                 let origin: IndexMap<_, _> =
-                    value.members().map(|(k, v)| (camel_case(k), v)).collect();
+                    value.members().map(|(k, v)| (camel_case(k).collect::<String>(), v)).collect();
                 out.extend([",\"importedFrom\":", &json!(origin).to_string()]);
             } else {
                 out.extend([",\"", key, "\":", value.raw()]);
@@ -269,14 +258,11 @@ impl Record {
     }
 }
 
-fn camel_case(key: &str) -> String {
-    let mut words = key.split('_');
-    let first = words.next().unwrap_or_default().to_owned();
-    words.fold(first, |mut joined, word| {
-        let mut letters = word.chars();
-        joined.extend(
-            letters.next().map(|letter| letter.to_ascii_uppercase()).into_iter().chain(letters),
-        );
-        joined
+fn camel_case(key: &str) -> impl Iterator<Item = char> {
+    let mut starts_word = false;
+    key.chars().filter_map(move |letter| match std::mem::replace(&mut starts_word, letter == '_') {
+        _ if starts_word => None,
+        true => Some(letter.to_ascii_uppercase()),
+        false => Some(letter),
     })
 }
