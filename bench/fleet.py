@@ -133,4 +133,6 @@ def workloads(quick: bool) -> list[Workload]:
         f"live-{running}": partial(live, running),
         f"viewers-{watching}-{chunks // 1000}k": partial(viewers, watching, f"stream {chunks} 64"),
     }
-    return [Workload(name, setup, program="towline") for name, setup in setups.items()]
+    # Filling the store can use up the time, and the first round has no caches.
+    rounds = {f"fleet-{sessions}": 5}
+    return [Workload(name, setup, program="towline", least_rounds=rounds.get(name, 1)) for name, setup in setups.items()]

@@ -297,5 +297,7 @@ def workloads(quick: bool) -> list[Workload]:
         databases["pg"] = postgres
     else:
         print("The tower's workloads on PostgreSQL are left out; run under suites/tower/with-postgres", file=sys.stderr)
-    return [Workload(f"tower-{database}-{name}", partial(setup, url), program="towline")
+    # One round's p99 is two keys, which a single stall of the machine can make up.
+    rounds = {"keystroke": 5}
+    return [Workload(f"tower-{database}-{name}", partial(setup, url), program="towline", least_rounds=rounds.get(name, 1))
             for database, url in databases.items() for name, setup in setups.items()]
