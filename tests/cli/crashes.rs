@@ -41,6 +41,26 @@ fn accepted_prompts_run_once_in_order_and_under_their_own_permissions() {
 }
 
 #[test]
+fn a_turn_whose_end_was_noted_just_before_the_crash_ends_once() {
+    let sandbox = Sandbox::new();
+    sandbox.ok(&["sessions", "new"]);
+    sandbox.ok(&["say a"]);
+    kill_owner(&sandbox);
+    let path = sandbox.stored("sessions/sess-1.stream.ndjson");
+    let journal = std::fs::read_to_string(&path).unwrap();
+    let (before, last) = journal.trim_end().rsplit_once('\n').unwrap();
+    assert!(last.contains("turn_result"), "{last}");
+    std::fs::write(&path, format!("{before}\n")).unwrap();
+
+    let next = sandbox.run(&["say b"]);
+    assert!(next.code == Some(0) && !next.stderr.contains("unknown"), "{next}");
+    let statuses: Vec<_> =
+        results(&sandbox).iter().map(|result| result["status"].clone()).collect();
+    assert_eq!(statuses, ["completed", "completed"]);
+    assert_eq!(sandbox.everything_stored().matches(r#""type":"ended""#).count(), 2);
+}
+
+#[test]
 fn a_prompt_is_not_lost_while_its_agent_starts() {
     let sandbox = Sandbox::new();
     sandbox.ok(&["sessions", "new"]);

@@ -2,7 +2,7 @@ use std::fs::{self, File};
 use std::time::{Duration, Instant};
 
 use towline_acp::wire::Frame;
-use towline_model::{Aside, Note, TurnResult};
+use towline_model::{Aside, Note, Report, TurnResult};
 
 use super::appender::{Appender, line_start, set_aside_torn_line};
 use super::{FileLines, KEPT_SEGMENTS, MOST_SEGMENTS, Marker, Position, segments};
@@ -93,6 +93,26 @@ impl Writer {
             self.last_aside = (last.after, last.number);
         }
         Ok(())
+    }
+
+    /// How the open turn ended, if a crash came after that was noted and before its result.
+    pub(crate) fn noted_end(&self) -> Result<Option<Report>, StoreError> {
+        let path = self.files.side_log();
+        let Some(file) = File::open(&path).if_present(&path)? else { return Ok(None) };
+        let (mut lines, mut start) = (FileLines::new(file, 0), self.end.side_offset);
+        while start > 0 {
+            start = line_start(lines.file(), start - 1).at(&path)?;
+            lines.seek(start);
+            let line = lines.next().at(&path)?;
+            let aside = line.and_then(|line| serde_json::from_slice::<Aside>(&line).ok());
+            let Some(aside) = aside.filter(|aside| aside.after >= self.end.sequence) else { break };
+            if let Note::Ended { report, .. } = aside.note
+                && aside.request_id == self.end.request_id
+            {
+                return Ok(Some(report));
+            }
+        }
+        Ok(None)
     }
 
     /// Just after all that has been appended.

@@ -67,8 +67,13 @@ impl Recorder {
     ) -> Result<Self, StoreError> {
         let loaded = files.load()?;
         let hint = loaded.checkpoint.as_ref().map(|checkpoint| &checkpoint.position);
-        let (journal, mut notices) =
+        let (mut journal, mut notices) =
             Writer::open(files, loaded.record.head.event_log.max_segment_bytes, hint)?;
+        if journal.open_turn().is_some_and(|id| outcome_is_unknown(id, stored))
+            && let Some(report) = journal.noted_end()?
+        {
+            journal.end_turn(report.result());
+        }
         if let Some(repair) = &loaded.repair {
             let copy = files.record().with_added_extension("damaged");
             std::fs::copy(files.record(), &copy).at(&copy)?;
